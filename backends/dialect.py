@@ -1,0 +1,44 @@
+"""An engine's names, abilities and sampler order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from backends.errors import NotHonoured
+from backends.request import Json
+from backends.sampling import Chain, Sampling
+
+_NEUTRAL = Sampling()
+_TRUNCATION = ("top_p", "top_k", "min_p")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    parameters: frozenset[str]
+    """The fields of `Sampling` that the engine honours."""
+    shaping: frozenset[str]
+    """The prompt and format fields that it takes as they are."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    chain: Chain = field(default_factory=Chain)
+    owned_by: str | None = None
+    """Its mark in `/v1/models`."""
+    fingerprint: str | None = None
+    """A pattern for the `system_fingerprint` in its answers."""
+    text_only: bool = False
+    """It takes no media, and parses no reasoning or tool calls out of an answer."""
+
+    def spell(self, sampling: Sampling) -> Json:
+        """Every parameter in this dialect, so that none is left to the engine's own default."""
+        values = msgspec.structs.asdict(sampling)
+        if sampling.greedy:
+            values |= {name: getattr(_NEUTRAL, name) for name in _TRUNCATION} | {"temperature": 0.0}
+        spelled = {}
+        for name, value in values.items():
+            if name not in self.parameters:
+                if value != getattr(_NEUTRAL, name):
+                    raise NotHonoured(name)
+            elif value not in (None, (), {}):
+                spelled[self.renames.get(name, name)] = value
+        return spelled

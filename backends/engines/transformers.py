@@ -1,0 +1,54 @@
+"""The client of the bundled engine, whose server is in `backends.bundled`."""
+
+import msgspec
+import numpy as np
+
+from backends.dialect import Dialect
+from backends.engines.openai import OpenAIServer
+from backends.errors import BadAnswer, NotHonoured
+from backends.model.template import TEMPLATE_FIELDS
+from backends.protocol import GenerateRequest
+from backends.request import Json
+from backends.sampling import Sampling
+from backends.scores import ScoreRequest, Scores
+
+SCORE_PATH = "/v1/driftline/score"
+CHAIN_FIELD = "driftline_chain"
+
+
+class ScoreReply(msgspec.Struct):
+    """The fields of `Scores`, as JSON."""
+
+    served: list[float] = []
+    ranks: list[int] = []
+    ids: list[list[int]] = []
+    logprobs: list[list[float]] = []
+    tail_counts: list[list[float]] = []
+    tail_logprobs: list[list[float]] = []
+    log_normalizers: list[float] = []
+
+
+class Transformers(OpenAIServer):
+    dialect = Dialect(
+        "transformers",
+        parameters=frozenset(Sampling.__struct_fields__),
+        shaping=TEMPLATE_FIELDS | {"tools", "tool_choice", "parallel_tool_calls", "reasoning_effort"},
+        owned_by="driftline",
+        fingerprint=r"driftline-.*",
+        text_only=True,
+    )
+    top_logprobs = 20
+    scores_in_full = True
+
+    def spell_chain(self, ask: GenerateRequest) -> Json:
+        if ask.request.constrained:
+            raise NotHonoured("tool_choice")
+        return {CHAIN_FIELD: ask.chain}
+
+    async def score(self, ask: ScoreRequest) -> Scores:
+        reply = (await self.client.post(SCORE_PATH, ask)).read(ScoreReply)
+        try:
+            arrays = {name: np.array(rows) for name, rows in msgspec.structs.asdict(reply).items()}
+        except ValueError as error:
+            raise BadAnswer("rows of unequal length") from error
+        return Scores(**arrays).checked(ask)

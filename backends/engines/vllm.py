@@ -1,0 +1,64 @@
+"""vLLM, which scores through `prompt_logprobs`."""
+
+import msgspec
+import numpy as np
+
+from backends.dialect import Dialect
+from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
+from backends.errors import BadAnswer
+from backends.model.template import TEMPLATE_FIELDS
+from backends.request import PATHS
+from backends.sampling import Sampling
+from backends.scores import ScoreRequest, Scores
+
+
+class _Entry(msgspec.Struct):
+    logprob: float
+    rank: int
+
+
+class _Choice(msgspec.Struct):
+    # Left undecoded, since the prompt's own positions are most of the reply and of no use.
+    prompt_logprobs: list[msgspec.Raw]
+
+
+class _Reply(msgspec.Struct):
+    choices: tuple[_Choice]
+
+
+class Vllm(OpenAIServer):
+    dialect = Dialect(
+        "vllm",
+        parameters=frozenset(Sampling.__struct_fields__),
+        shaping=STANDARD_SHAPING | TEMPLATE_FIELDS | {"structured_outputs"},
+        owned_by="vllm",
+        fingerprint=r"vllm-.*",
+    )
+    # The default of --max-logprobs.
+    top_logprobs = 20
+    scores_in_full = False
+
+    async def score(self, ask: ScoreRequest) -> Scores:
+        body = {
+            "model": ask.model,
+            "prompt": ask.prompt + ask.answer,
+            "prompt_logprobs": self.top_logprobs,
+            "max_tokens": 1,
+            "temperature": 0,
+        }
+        reply = (await self.client.post(PATHS["completions"], body)).read(_Reply)
+        try:
+            positions = reply.choices[0].prompt_logprobs[len(ask.prompt) :]
+            rows = [msgspec.json.decode(position, type=dict[int, _Entry]) for position in positions]
+            served = [row[token] for row, token in zip(rows, ask.answer, strict=True)]
+        except (KeyError, ValueError) as error:
+            raise BadAnswer("prompt_logprobs do not match the tokens that were sent") from error
+        # A row also holds the served token where that is not among the best.
+        width = min(self.top_logprobs, *map(len, rows))
+        best = [sorted(row.items(), key=lambda item: -item[1].logprob)[:width] for row in rows]
+        return Scores(
+            served=np.array([entry.logprob for entry in served]),
+            ranks=np.array([entry.rank for entry in served]),
+            ids=np.array([[token for token, _ in row] for row in best]),
+            logprobs=np.array([[entry.logprob for _, entry in row] for row in best]),
+        ).checked(ask)

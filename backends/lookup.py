@@ -1,0 +1,54 @@
+"""Finding the engine behind a URL, by its name or by what it says of itself."""
+
+import re
+
+from msgspec import Struct
+
+from backends.client import Client
+from backends.dialect import Dialect
+from backends.engines.llamacpp import LlamaCpp
+from backends.engines.openai import OpenAIServer
+from backends.engines.transformers import Transformers
+from backends.engines.vllm import Vllm
+from backends.errors import Rejected
+from backends.protocol import Backend, ServedModel
+
+ENGINES = {engine.dialect.name: engine for engine in (OpenAIServer, Vllm, LlamaCpp, Transformers)}
+
+
+class _Meta(Struct):
+    n_ctx: int | None = None
+
+
+class _Model(Struct):
+    id: str
+    owned_by: str | None = None
+    root: str | None = None
+    max_model_len: int | None = None
+    meta: _Meta | None = None
+
+
+class _Listing(Struct):
+    data: list[_Model] = []
+
+
+async def recognise(client: Client, engine: str | None = None) -> Backend:
+    """Ask a server for its models and return the backend that speaks its dialect."""
+    try:
+        listed = (await client.get("/v1/models")).read(_Listing).data
+    except Rejected:
+        listed = []  # It is up, and has no such route.
+    owners = {model.owned_by for model in listed if model.owned_by}
+    known = (name for name, candidate in ENGINES.items() if candidate.dialect.owned_by in owners)
+    models = {
+        model.id: ServedModel(model.id, model.root, model.max_model_len or (model.meta or _Meta()).n_ctx)
+        for model in listed
+    }
+    return ENGINES[engine or next(known, "openai")](client, models)
+
+
+def dialect_of(fingerprint: str) -> Dialect:
+    """The dialect of a server that can only be overheard, from the `system_fingerprint` in an answer."""
+    dialects = (engine.dialect for engine in ENGINES.values())
+    matches = (d for d in dialects if d.fingerprint and re.fullmatch(d.fingerprint, fingerprint))
+    return next(matches, OpenAIServer.dialect)

@@ -1,0 +1,1 @@
+"""A model's own files: its vocabulary, chat template and sampling defaults."""

@@ -1,0 +1,58 @@
+"""What the rest of Driftline asks of an engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from backends.answer import Answer
+from backends.dialect import Dialect
+from backends.request import Request
+from backends.sampling import Chain, Sampling
+from backends.scores import ScoreRequest, Scores
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    root: str | None = None
+    """The repository or folder behind the name, which is often an alias."""
+    context: int | None = None
+
+
+@dataclass(frozen=True)
+class GenerateRequest:
+    model: ServedModel
+    request: Request
+    sampling: Sampling
+    chain: Chain
+    """The sampler order and penalty scope to imitate."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    answer: Answer
+    first_byte_seconds: float | None
+    """None if the engine did not stream."""
+    seconds: float
+
+
+class Backend(Protocol):
+    @property
+    def dialect(self) -> Dialect: ...
+
+    @property
+    def models(self) -> Mapping[str, ServedModel]: ...
+
+    async def generate(self, ask: GenerateRequest) -> Generation:
+        """Answer anew, with logprobs if greedy. Raises NotHonoured before sending anything."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """A backend that can also score given tokens."""
+
+    @property
+    def scores_in_full(self) -> bool:
+        """Whether its scores hold the extra ids, the tail and the log-normalizers."""
+
+    async def score(self, ask: ScoreRequest) -> Scores: ...

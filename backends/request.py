@@ -1,0 +1,165 @@
+"""Reading a chat or legacy completion request, whichever engine it was written for."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from backends.errors import BadRequest
+from backends.sampling import Count, Sampling
+
+Endpoint = Literal["chat", "completions"]
+Json = dict[str, Any]
+
+PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
+
+# Later names win.
+_ALIASES = {
+    "n_predict": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "repeat_penalty": "repetition_penalty",
+}
+_NEGATIVE_MEANS: Json = {"top_k": 0, "max_tokens": None}
+
+# Fields that shape the prompt or force a format. A reference must be able to take them as they are.
+_GRAMMARS = {"response_format", "structured_outputs", "grammar", "json_schema"}
+_SHAPING = _GRAMMARS | {
+    "tools", "tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs",
+    "add_generation_prompt", "continue_final_message", "add_special_tokens",
+}  # fmt: skip
+
+# Fields that change an answer in ways that Driftline does not model, each with its harmless value.
+_UNMODELLED: Json = {
+    "echo": False, "suffix": "", "best_of": 1, "use_beam_search": False, "include_reasoning": True,
+    "thinking_token_budget": None, "allowed_token_ids": None, "bad_words": [], "logits_processors": [],
+    "truncate_prompt_tokens": None, "chat_template": None, "documents": [], "prompt_embeds": None,
+    "guided_json": None, "guided_regex": None, "guided_choice": None, "guided_grammar": None,
+    "functions": [], "lora": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
+    "dynatemp_range": 0, "top_n_sigma": -1, "samplers": None, "repeat_last_n": 64,
+    "post_sampling_probs": False, "watermarking": False, "vllm_xargs": {},
+}  # fmt: skip
+
+# Fields that make a server keep, fetch or run something.
+_SIDE_EFFECTS = ("store", "web_search_options", "mcp_servers", "kv_transfer_params", "ec_transfer_params")
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | list[Json | str] | None = None
+    tool_calls: list[Json] | None = None
+
+
+class _Shape(msgspec.Struct):
+    """The fields that Driftline reads, checked once so that the rest of the code can trust them."""
+
+    model: str | None = None
+    messages: Annotated[list[_Message], msgspec.Meta(min_length=1)] | None = None
+    prompt: str | list[Any] | None = None
+    tools: list[Json] | None = None
+    response_format: Json | None = None
+    chat_template_kwargs: Json | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    logprobs: bool | Count | None = None
+    top_logprobs: Count | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    endpoint: Endpoint
+    body: Json
+    """As it was sent, less the fields that were null."""
+    sent: Json
+    """The sampling parameters that the client wrote, under the names of `Sampling`."""
+    prompts: list[str | list[int]]
+    """A legacy completion's prompts, as text or token ids."""
+    stream: bool
+    top_logprobs: int | None
+    """How many alternatives were asked for at each token; None if logprobs were not."""
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model", ""))
+
+    @property
+    def shaping(self) -> Json:
+        fields = {name: value for name, value in self.body.items() if name in _SHAPING}
+        if fields.get("response_format", {}).get("type", "text") == "text":
+            fields.pop("response_format", None)
+        return fields
+
+    @property
+    def constrained(self) -> bool:
+        """Whether a grammar masks the model's choices."""
+        forced_tool = self.body.get("tool_choice", "auto") not in ("auto", "none")
+        return forced_tool or not _GRAMMARS.isdisjoint(self.shaping)
+
+    @property
+    def unmodelled(self) -> list[str]:
+        return [name for name, harmless in _UNMODELLED.items() if self.body.get(name, harmless) != harmless]
+
+    @property
+    def media(self) -> list[Json]:
+        contents = (message.get("content") for message in self.body.get("messages", ()))
+        parts = (part for content in contents if isinstance(content, list) for part in content)
+        return [part for part in parts if isinstance(part, dict) and "text" not in part]
+
+    @property
+    def has_side_effects(self) -> bool:
+        tool_types = (tool.get("type", "function") for tool in self.body.get("tools", ()))
+        return (
+            any(self.body.get(name, False) is not False for name in _SIDE_EFFECTS)
+            or any(kind not in ("function", "custom") for kind in tool_types)
+            or not all(map(_is_inline, self.media))
+        )
+
+
+def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
+    required = "messages" if endpoint == "chat" else "prompt"
+    try:
+        fields = msgspec.json.decode(raw, type=Json)
+        body = {name: value for name, value in fields.items() if value is not None}
+        shape = msgspec.convert(body, _Shape, strict=False)
+        if required not in body:
+            raise BadRequest(f"`{required}` is required")
+        prompts = [] if endpoint == "chat" else _prompts(body["prompt"])
+        sent = read_sampling(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequest(str(error)) from error
+    return Request(endpoint, body, sent, prompts, bool(shape.stream), _top_logprobs(endpoint, shape))
+
+
+def read_sampling(fields: Json) -> Json:
+    """The sampling parameters among `fields`, validated and under the names of `Sampling`."""
+    found = {name: fields[name] for name in Sampling.__struct_fields__ if fields.get(name) is not None}
+    found |= {name: fields[alias] for alias, name in _ALIASES.items() if fields.get(alias) is not None}
+    for name, off in _NEGATIVE_MEANS.items():
+        if isinstance(found.get(name), int) and found[name] < 0:
+            found[name] = off
+    if isinstance(found.get("stop"), str):
+        found["stop"] = [found["stop"]]
+    sampling = msgspec.convert(found, Sampling, strict=False, str_keys=True)
+    return {name: getattr(sampling, name) for name in found}
+
+
+def _prompts(prompt: str | list[Any]) -> list[str | list[int]]:
+    single = isinstance(prompt, str) or all(isinstance(token, int) for token in prompt)
+    return msgspec.convert([prompt] if single else prompt, list[str | list[Count]])
+
+
+def _top_logprobs(endpoint: Endpoint, shape: _Shape) -> int | None:
+    if endpoint == "chat":
+        return (shape.top_logprobs or 0) if shape.logprobs else None
+    return None if shape.logprobs is None or shape.logprobs is False else int(shape.logprobs)
+
+
+def _is_inline(part: Json) -> bool:
+    """Whether a media part carries its own data, so that a server fetches nothing for it."""
+    for name, value in part.items():
+        source = value.get("url", value.get("data")) if isinstance(value, dict) else value
+        if name in ("input_audio", "image_url", "audio_url", "video_url") and isinstance(source, str):
+            if not source.startswith("data:") and (name != "input_audio" or ":" in source):
+                return False
+        elif name not in ("type", "uuid", "cache_control"):
+            return False
+    return True

@@ -1,0 +1,63 @@
+"""The parameters that decide which tokens an engine draws, under one set of names."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Offset = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Step = Literal["temperature", "min_p", "top_k", "top_p"]
+
+# vLLM treats anything colder as zero.
+GREEDY_BELOW = 1e-5
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """Every parameter, spelled out. The defaults are the OpenAI API's, and change nothing."""
+
+    temperature: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
+    top_p: Share = 1.0
+    top_k: Count = 0
+    min_p: Share = 0.0
+    repetition_penalty: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
+    frequency_penalty: Offset = 0.0
+    presence_penalty: Offset = 0.0
+    logit_bias: dict[Count, Offset] = {}
+    max_tokens: Count | None = None
+    min_tokens: Count = 0
+    stop: tuple[str, ...] = ()
+    stop_token_ids: tuple[Count, ...] = ()
+    ignore_eos: bool = False
+    n: Annotated[int, Meta(ge=1, le=128)] = 1
+    seed: int | None = None
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature < GREEDY_BELOW or self.top_k == 1
+
+    @property
+    def truncated(self) -> bool:
+        return self.top_k > 0 or self.top_p < 1 or self.min_p > 0
+
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(self.frequency_penalty or self.presence_penalty)
+
+    @property
+    def penalized(self) -> bool:
+        return self.repetition_penalty != 1 or self.counts_tokens
+
+    @property
+    def reorders(self) -> bool:
+        """Whether the best token may be another than the model's own."""
+        return self.penalized or bool(self.logit_bias or self.min_tokens)
+
+
+class Chain(Struct, frozen=True):
+    """How an engine applies the parameters. Bias and penalties always come first. The defaults are vLLM's."""
+
+    order: tuple[Step, ...] = ("temperature", "min_p", "top_k", "top_p")
+    penalty_window: Count | None = None
+    """All penalties look at this many last tokens, the prompt's included. With no window, repetition
+    looks at prompt and answer, and frequency and presence at the answer alone."""

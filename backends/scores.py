@@ -1,0 +1,58 @@
+"""What a reference says about given tokens."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import Struct
+
+from backends.errors import BadAnswer
+from backends.sampler import Floats, Ints
+from backends.sampling import Count
+
+MAX_EXTRA_IDS = 512
+
+
+class ScoreRequest(Struct, frozen=True):
+    model: str
+    prompt: list[Count]
+    answer: list[Count]
+    extra_ids: list[Count] = []
+    """Tokens to report at every position, however unlikely."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The model's own logprobs, before any sampler, with a row for each answer token."""
+
+    served: Floats
+    ranks: Ints
+    """1 for the model's first choice."""
+    ids: Ints
+    """The best tokens and the extra ones, each once, in no order."""
+    logprobs: Floats
+    tail_counts: Floats | None = None
+    """A histogram of all other tokens: how many fall in each bin..."""
+    tail_logprobs: Floats | None = None
+    """...and the log of their mean probability."""
+    log_normalizers: Floats | None = None
+    """Added to a logprob, gives the logit, which a repetition penalty needs."""
+
+    @property
+    def remaining_mass(self) -> Floats:
+        mass: Floats = np.maximum(1 - np.exp(self.logprobs).sum(axis=1), 0)
+        return mass
+
+    def first(self, count: int) -> "Scores":
+        return replace(self, **{name: rows[:count] for name, rows in vars(self).items() if rows is not None})
+
+    def checked(self, request: ScoreRequest) -> "Scores":
+        """Refuse numbers that cannot be logprobs of the request's tokens."""
+        arrays = [array for array in vars(self).values() if array is not None]
+        if any(len(array) != len(request.answer) or not np.isfinite(array).all() for array in arrays):
+            raise BadAnswer("scores are missing or not finite")
+        if self.ids.shape != self.logprobs.shape or not self.ids.size:
+            raise BadAnswer("scores have no candidates")
+        # Half precision rounds a certain token's probability to a little over one.
+        if max(self.served.max(), np.logaddexp.reduce(self.logprobs, axis=1).max()) > 0.05:
+            raise BadAnswer("probabilities add up to more than one")
+        return self

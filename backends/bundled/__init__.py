@@ -1,0 +1,1 @@
+"""The bundled transformers engine and its HTTP server. The only home of torch."""

@@ -1,0 +1,92 @@
+"""Checks requests, and shares one model between them a forward pass at a time."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import msgspec
+
+from backends.bundled.generation import Job, Step, generate
+from backends.bundled.network import Network
+from backends.bundled.scoring import score_slices
+from backends.engines.transformers import CHAIN_FIELD, ScoreReply, Transformers
+from backends.errors import BadRequest
+from backends.model.files import ModelFiles
+from backends.parameters import intended
+from backends.request import Request
+from backends.sampling import Chain
+from backends.scores import MAX_EXTRA_IDS, ScoreRequest
+
+T = TypeVar("T")
+
+# Each running request holds a key-value cache.
+MAX_RUNNING = 8
+MAX_CHOICES = 128
+
+
+class Engine:
+    def __init__(self, name: str, files: ModelFiles, network: Network) -> None:
+        self.name = name
+        self.files = files
+        self.network = network
+        self._running = asyncio.Semaphore(MAX_RUNNING)
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
+
+    def prepare(self, request: Request) -> Job:
+        """Refuse what cannot be done, rather than answer as if it had not been asked."""
+        if request.constrained or request.media:
+            raise BadRequest("this engine takes text only, and enforces no format or tool choice")
+        if request.unmodelled:
+            raise BadRequest(f"`{request.unmodelled[0]}` is not supported")
+        if (request.top_logprobs or 0) > Transformers.top_logprobs:
+            raise BadRequest(f"at most {Transformers.top_logprobs} logprobs a token can be returned")
+        sampling = intended(request, {}, self.files.defaults)
+        if sampling.max_tokens == 0:
+            raise BadRequest("`max_tokens` must be at least 1")
+        if len(request.prompts) * sampling.n > MAX_CHOICES:
+            raise BadRequest(f"at most {MAX_CHOICES} choices can be made for a request")
+        prompts = self.files.prompt_ids(request)
+        for prompt in prompts:
+            self._check_fit(prompt, sampling.max_tokens or 1)
+        self._check_ids(itertools.chain(sampling.logit_bias, *prompts))
+        chain = msgspec.convert(request.body.get(CHAIN_FIELD, {}), Chain)
+        return Job(prompts, sampling, chain, request.top_logprobs or 0)
+
+    async def generate(self, job: Job) -> AsyncIterator[Step]:
+        async for step in self._run(generate(self.network, self.files, job)):
+            if step is not None:
+                yield step
+
+    async def score(self, ask: ScoreRequest) -> ScoreReply:
+        if not ask.answer or len(ask.extra_ids) > MAX_EXTRA_IDS:
+            raise BadRequest(f"`answer` needs a token, and `extra_ids` may have {MAX_EXTRA_IDS} at most")
+        self._check_fit(ask.prompt, len(ask.answer))
+        self._check_ids(ask.prompt + ask.answer + ask.extra_ids)
+        whole = ScoreReply()
+        async for part in self._run(score_slices(self.network, ask)):
+            for name in ScoreReply.__struct_fields__:
+                getattr(whole, name).extend(getattr(part, name))
+        return whole
+
+    async def _run(self, steps: Iterator[T]) -> AsyncIterator[T]:
+        """Take each step on the model's thread. Between two, other requests get a turn and this may end."""
+        loop = asyncio.get_running_loop()
+        async with self._running:
+            while taken := await loop.run_in_executor(self._thread, list, itertools.islice(steps, 1)):
+                yield taken[0]
+
+    def _check_fit(self, prompt: list[int], answer_tokens: int) -> None:
+        if not prompt:
+            raise BadRequest("the prompt is empty")
+        if len(prompt) + answer_tokens > self.network.context:
+            raise BadRequest(
+                f"the model's context is {self.network.context} tokens, "
+                f"but the prompt has {len(prompt)} and the answer needs {answer_tokens}"
+            )
+
+    def _check_ids(self, tokens: Iterable[int]) -> None:
+        # On CUDA, an id out of range would take the whole process down.
+        if (largest := max(tokens, default=0)) >= self.network.vocabulary_size:
+            raise BadRequest(f"token id {largest} is not in the vocabulary")

@@ -1,0 +1,76 @@
+"""The model's forward pass, a window of tokens at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from backends.errors import ModelFilesError
+
+# Logits are positions x vocabulary floats: 4,000 by 150,000 is 2.4 GB. So they are made in slices. Each
+# slice runs through the whole model, on its cache, so that whatever an architecture does after the output
+# layer (soft-capping, scaling) is done too.
+SLICE = 256
+WINDOW = 1024
+
+
+class Network:
+    def __init__(self, model: str, revision: str | None, dtype: str, device: str) -> None:
+        self.device = _pick_device(device)
+        if dtype == "auto" and self.device.type == "cpu":
+            dtype = "float32"
+        transformers.logging.disable_progress_bar()
+        try:
+            module: Any = transformers.AutoModelForCausalLM.from_pretrained(
+                model, revision=revision, dtype=dtype, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelFilesError(f"cannot load the weights of {model}: {cause}") from error
+        self.module = module.to(self.device).eval()
+        config = module.config.get_text_config()
+        self.dtype = str(module.dtype).removeprefix("torch.")
+        self.vocabulary_size: int = config.vocab_size
+        self.context: int = getattr(config, "max_position_embeddings", None) or 2048
+
+
+class Reading:
+    """One sequence that the network is reading, with its key-value cache."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._cache: transformers.Cache | None = None
+
+    def feed(self, tokens: Sequence[int], wanted: int) -> Iterator[torch.Tensor]:
+        """Read on, and yield the float32 logits that follow the last `wanted` tokens.
+
+        Each step is one bounded forward pass; those that only read the prompt yield no rows.
+        """
+        first_wanted = len(tokens) - wanted
+        start = 0
+        while start < len(tokens):
+            end = min(start + WINDOW, max(start, first_wanted) + SLICE, len(tokens))
+            yield self._forward(tokens[start:end], rows=max(end - max(start, first_wanted), 0))
+            start = end
+
+    @torch.inference_mode()
+    def _forward(self, tokens: Sequence[int], rows: int) -> torch.Tensor:
+        output = self._network.module(
+            input_ids=torch.tensor([tokens], device=self._network.device),
+            past_key_values=self._cache,
+            use_cache=True,
+            logits_to_keep=max(rows, 1),  # 0 would mean all.
+        )
+        self._cache = output.past_key_values
+        logits: torch.Tensor = output.logits[0]
+        return logits[len(logits) - rows :].float()
+
+
+def _pick_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ModelFilesError(f"--device {name}: torch sees {torch.cuda.device_count()} CUDA devices")
+    return device

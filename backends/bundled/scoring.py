@@ -1,0 +1,58 @@
+"""Scoring given tokens: each position's distribution, boiled down to its top and a histogram of the rest."""
+
+from collections.abc import Iterator
+
+import torch
+
+from backends.bundled.network import Network, Reading
+from backends.engines.transformers import ScoreReply
+from backends.scores import ScoreRequest
+from backends.wire import LOWEST_LOGPROB
+
+TOP_K = 64
+# The tail is binned by its distance below the last of the top tokens.
+TAIL_BINS = 40
+BIN_NATS = 0.5
+
+
+def score_slices(network: Network, ask: ScoreRequest) -> Iterator[ScoreReply]:
+    """One forward pass a step, each yielding the scores of the positions that it covered."""
+    served = torch.tensor(ask.answer, device=network.device)
+    extra = torch.tensor(sorted(set(ask.extra_ids)), dtype=torch.long, device=network.device)
+    done = 0
+    for logits in Reading(network).feed(ask.prompt + ask.answer[:-1], wanted=len(ask.answer)):
+        yield _summarize(logits, served[done : done + len(logits), None], extra)
+        done += len(logits)
+
+
+@torch.inference_mode()
+def _summarize(logits: torch.Tensor, served: torch.Tensor, extra: torch.Tensor) -> ScoreReply:
+    normalizers = logits.logsumexp(dim=1, keepdim=True)
+    rest = (logits - normalizers).clamp_(min=LOWEST_LOGPROB)
+    served_logprobs = rest.gather(1, served)
+    ranks = (rest > served_logprobs).sum(dim=1) + 1
+
+    extra_logprobs = rest[:, extra]
+    rest[:, extra] = -torch.inf
+    top = rest.topk(min(TOP_K, rest.shape[1] - len(extra)))
+    rest.scatter_(1, top.indices, -torch.inf)
+    counts, logprobs = _histogram(rest, ceiling=top.values[:, -1:])
+    return ScoreReply(
+        served=served_logprobs[:, 0].tolist(),
+        ranks=ranks.tolist(),
+        ids=torch.cat([top.indices, extra.expand(len(rest), -1)], dim=1).tolist(),
+        logprobs=torch.cat([top.values, extra_logprobs], dim=1).tolist(),
+        tail_counts=counts.tolist(),
+        tail_logprobs=logprobs.tolist(),
+        log_normalizers=normalizers[:, 0].tolist(),
+    )
+
+
+def _histogram(tail: torch.Tensor, ceiling: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """How many tokens fall in each bin, and the log of their mean probability. Overwrites `tail`."""
+    below = tail.sub_(ceiling)
+    bins = (below / -BIN_NATS).clamp_(max=TAIL_BINS - 1).long()
+    empty = tail.new_zeros(len(tail), TAIL_BINS)
+    counts = empty.scatter_add(1, bins, below.isfinite().float())
+    mass = empty.scatter_add(1, bins, below.exp_())
+    return counts, ((mass / counts.clamp(min=1)).log() + ceiling).clamp(min=LOWEST_LOGPROB)

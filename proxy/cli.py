@@ -1,0 +1,135 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from proxy.errors import StartError
+
+ERROR_STATUS = 2
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+class Dtype(StrEnum):
+    auto = "auto"
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    float16 = "float16"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("driftline", version("driftline"))
+        raise typer.Exit
+
+
+@app.callback()
+def driftline(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """An OpenAI-API proxy that checks whether your LLM server still gives the model's true answers."""
+
+
+@app.command()
+def serve(
+    primary: Annotated[str | None, Option(metavar="SPEC", help="The backend that answers clients.")] = None,
+    reference: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="A backend to compare it with. May be repeated.")
+    ] = None,
+    port: Annotated[int | None, Option(help="The port for clients. [default: 8080]")] = None,
+    admin_port: Annotated[int | None, Option(help="The port for metrics and status. [default: 9464]")] = None,
+    host: Annotated[str | None, Option(help="The address of both ports. [default: 127.0.0.1]")] = None,
+    model: Annotated[
+        str | None, Option(metavar="REPO|DIR", help="The model's files. [default: what an engine reports]")
+    ] = None,
+    sample: Annotated[
+        float | None, Option(help="The largest share of requests to shadow. [default: 1]")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Relay processes that share the port. [default: 1]")] = None,
+    timeout: Annotated[
+        float | None, Option(help="Seconds that the primary may be silent. [default: 1800]")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
+) -> None:
+    """Relay requests to the primary and shadow them to the references.
+
+    A SPEC is a URL, ENGINE=URL, transformers:MODEL or vllm:MODEL. Settings and engine arguments may follow
+    it within the same quotes:
+
+    \b
+      --reference "http://gpu2:8000 key_env=REFERENCE_KEY sample=0.1"
+      --reference "transformers:MODEL device=cuda:1 --dtype float32"
+    """
+    flags = dict(locals())
+    flags["references"] = flags.pop("reference")
+
+    import structlog
+
+    from proxy import logs
+    from proxy.config.sources import ignored_variables, load_settings
+    from proxy.launch import serve
+
+    settings = load_settings(flags, os.environ)
+    logs.configure()
+    if ignored := ignored_variables(os.environ, settings):
+        structlog.get_logger().warning("variables are not settings", names=ignored)
+    serve.serve(settings)
+
+
+@app.command()
+def engine(
+    model: Annotated[str, Argument(help="A Hugging Face repository or a folder.")],
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    host: str = "127.0.0.1",
+    dtype: Annotated[Dtype, Option(help="auto is float32 on a CPU, else the checkpoint's.")] = Dtype.auto,
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N. auto is CUDA where there is one.")] = "auto",
+    revision: Annotated[str | None, Option(help="A branch, tag or commit of the repository.")] = None,
+    chat_template: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="A Jinja file to use in place of the model's.")
+    ] = None,
+) -> None:
+    """Serve a model with the bundled transformers engine."""
+    from proxy import logs
+    from proxy.launch.bundled import run_engine
+
+    logs.configure()
+    run_engine(model, revision, host, port, dtype.value, device, chat_template)
+
+
+@app.command()
+def demo() -> None:
+    """Watch Driftline compare two small real engines on this machine."""
+    from proxy.offline.demo import run_demo
+
+    run_demo()
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="driftline", standalone_mode=False))
+    except StartError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = error.format_message()
+    if len(sys.argv) == 1:
+        print(message)
+    else:
+        # Escaped, because the message may quote a file or another program.
+        print(
+            "driftline:", "".join(c if c.isprintable() else repr(c)[1:-1] for c in message), file=sys.stderr
+        )
+    sys.exit(ERROR_STATUS)
+
+
+if __name__ == "__main__":
+    main()

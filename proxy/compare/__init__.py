@@ -1,0 +1,1 @@
+"""Facts from two engines in, figures out. No I/O."""

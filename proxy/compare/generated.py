@@ -1,0 +1,127 @@
+"""The figures of an answer beside the one that a reference generated."""
+
+import itertools
+import json
+from bisect import bisect_right
+from statistics import fmean
+
+from rapidfuzz.distance import Levenshtein, Prefix
+
+from backends.answer import Answer, Choice, Token
+from backends.model.vocabulary import Vocabulary
+from backends.sampling import Sampling
+from proxy.compare.logprobs import agreement
+from proxy.messages import Comparison
+
+# Edit distance is quadratic.
+MAX_EDITED_CHARACTERS = 20_000
+_LOOK_BACK = 2
+
+
+def compare_generated(
+    served: Answer, reference: Answer, sampling: Sampling, vocabulary: Vocabulary | None
+) -> Comparison:
+    pairs = list(zip(served.choices, reference.choices, strict=False))
+    texts = [(_text(ours), _text(theirs)) for ours, theirs in pairs]
+    served_length, reference_length = (sum(len(pair[side]) for pair in texts) for side in (0, 1))
+    comparison = Comparison(
+        mode="generate",
+        greedy=sampling.greedy,
+        exact_match=all(ours == theirs for ours, theirs in texts),
+        common_prefix=fmean(Prefix.normalized_similarity(*pair) for pair in texts),
+        edit_similarity=fmean(_edit_similarity(*pair) for pair in texts),
+        finish_mismatch=any(_ending(ours) != _ending(theirs) for ours, theirs in pairs),
+        length_ratio=served_length / reference_length if reference_length else None,
+        tool_mismatch=any(_tool_names(ours) != _tool_names(theirs) for ours, theirs in pairs),
+    )
+    if served.usage.prompt_tokens and reference.usage.prompt_tokens:
+        comparison.prompt_mismatch = served.usage.prompt_tokens != reference.usage.prompt_tokens
+    ours, theirs = next((pair for pair in pairs if _text(pair[0]) != _text(pair[1])), pairs[0])
+    if sampling.greedy and not any(choice.reasoning or choice.tool_calls for choice in (ours, theirs)):
+        _add_first_divergence(comparison, ours, theirs, sampling, vocabulary)
+    return comparison
+
+
+def _add_first_divergence(
+    comparison: Comparison, ours: Choice, theirs: Choice, sampling: Sampling, vocabulary: Vocabulary | None
+) -> None:
+    """Past the first token that differs, the two answers have different contexts and say nothing."""
+    text, other = ours.content.encode(), theirs.content.encode()
+    entries = _entries_of(theirs)
+    pieces = [entry.piece for entry in entries]
+    if not pieces and vocabulary:
+        pieces = [vocabulary.piece(token) for token in vocabulary.encode_continuation(other)]
+    if not pieces:
+        return
+    offsets = [0, *itertools.accumulate(map(len, pieces))]
+    common = Prefix.similarity(text, other)
+    shared = bisect_right(offsets, common) - 1
+    same = itertools.takewhile(lambda p: p[0].piece == p[1].piece, zip(ours.tokens, entries, strict=False))
+    logprobs = agreement(list(same))
+    comparison.logprob_difference, comparison.kl = logprobs.difference, logprobs.kl
+    comparison.top1_agreed = shared
+    comparison.tokens = comparison.top1_checked = shared + (text != other)
+    if text != other:
+        comparison.first_divergence = shared
+        if not sampling.reorders:  # Reported logprobs are from before any penalty.
+            nearby = list(zip(offsets, entries, strict=False))[max(shared - _LOOK_BACK, 0) : shared + 1]
+            comparison.divergence_gap = _gap_at_parting(text, common, nearby)
+
+
+def _gap_at_parting(text: bytes, common: int, nearby: list[tuple[int, Token]]) -> float | None:
+    """How much the reference preferred its token to the best one that goes on as the primary did."""
+    gaps = [
+        entry.logprob - other.logprob
+        for offset, entry in nearby
+        for other in entry.alternatives
+        if other.piece
+        and other.piece != entry.piece
+        and text.startswith(other.piece, offset)
+        # Either it reaches past the shared text, or it ends where the reference's token ran on.
+        and (
+            offset + len(other.piece) > common
+            or offset + len(other.piece) == common < offset + len(entry.piece)
+        )
+    ]
+    if not gaps and nearby and common < len(text):
+        offset, entry = nearby[-1]
+        if len(entry.alternatives) > 1 and offset + len(entry.piece) > common:
+            gaps = [entry.logprob - entry.alternatives[-1].logprob]  # Not listed, so at least this.
+    return max(min(gaps), 0.0) if gaps else None
+
+
+def _entries_of(choice: Choice) -> list[Token]:
+    """The logprobs that spell the content, without the end token or a stop string's."""
+    text, offset, entries = choice.content.encode(), 0, []
+    for entry in choice.tokens:
+        if offset == len(text) or not text.startswith(entry.piece, offset):
+            break
+        entries.append(entry)
+        offset += len(entry.piece)
+    return entries
+
+
+def _text(choice: Choice) -> str:
+    calls = "".join(call.name + _canonical(call.arguments) for call in choice.tool_calls)
+    return choice.reasoning + choice.content + calls
+
+
+def _canonical(arguments: str) -> str:
+    """Parsers write the same arguments with different spacing."""
+    try:
+        return json.dumps(json.loads(arguments), ensure_ascii=False, sort_keys=True)
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _edit_similarity(ours: str, theirs: str) -> float:
+    return Levenshtein.normalized_similarity(ours[:MAX_EDITED_CHARACTERS], theirs[:MAX_EDITED_CHARACTERS])
+
+
+def _ending(choice: Choice) -> str | None:
+    # vLLM ends a call to a named tool with "stop".
+    return "tool_calls" if choice.tool_calls and choice.finish_reason == "stop" else choice.finish_reason
+
+
+def _tool_names(choice: Choice) -> list[str]:
+    return sorted(call.name for call in choice.tool_calls)

@@ -1,0 +1,180 @@
+"""The settings of `driftline serve`. docs/configuration.md describes each."""
+
+import os
+import re
+import shlex
+import ssl
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FilePath, SecretStr
+from pydantic import field_validator as checks
+from pydantic import model_validator as checks_all
+from yarl import URL
+
+from backends.request import read_sampling
+from backends.sampling import Sampling
+from backends.spec import Child, Remote, parse_spec
+from proxy.messages import Pair
+from proxy.metrics import PRIMARY
+
+DEFAULT_ROUTE = "default"
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | dict) else value
+
+
+def _certificates(path: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        raise ValueError(f"{path} holds no readable PEM certificate") from error
+    return path
+
+
+def _repository_or_folder(model: str) -> str:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return str(folder)
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
+        raise ValueError(f"{model} is neither a folder nor the name of a repository")
+    return model
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class BackendSettings(_Strict):
+    spec: str
+    key_env: str | None = None
+    ca_bundle: Annotated[FilePath, AfterValidator(_certificates)] | None = None
+    model: str | None = None
+    device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+    args: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
+
+    @checks_all(mode="before")
+    @classmethod
+    def _from_one_line(cls, value: Any) -> Any:
+        """`SPEC [setting=value]... [--engine-argument]...`"""
+        if not isinstance(value, str):
+            return value
+        spec, *words = shlex.split(value) or [""]
+        fields: dict[str, Any] = {"spec": spec}
+        while words and not words[0].startswith("-"):
+            name, equals, setting = words.pop(0).partition("=")
+            if not equals:
+                raise ValueError(f"expected setting=value or an engine argument after the SPEC, not {name!r}")
+            fields[name.replace("-", "_")] = setting
+        return fields | {"args": words}
+
+    @checks_all(mode="after")
+    def _fits_its_spec(self) -> Self:
+        if isinstance(target := self.target, Child):
+            _repository_or_folder(target.model)
+        elif self.args or self.device:
+            raise ValueError("a device and engine arguments are only for transformers:MODEL and vllm:MODEL")
+        return self
+
+    @checks("key_env")
+    @classmethod
+    def _is_set(cls, variable: str | None) -> str | None:
+        if variable is None:
+            return None
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+            raise ValueError("expected the name of an environment variable, not the key itself")
+        if not (key := os.environ.get(variable, "").strip()) or not key.isprintable():
+            raise ValueError(f"the environment variable {variable} holds no key")
+        return variable
+
+    @property
+    def target(self) -> Remote | Child:
+        return parse_spec(self.spec)
+
+    @property
+    def launch_line(self) -> str:
+        """What tells one child from another. Backends with the same line share a process."""
+        return shlex.join([type(self).__name__, self.spec, f"device={self.device}", *self.args])
+
+    def url(self, child_urls: Mapping[str, str]) -> str:
+        target = self.target
+        return target.url if isinstance(target, Remote) else child_urls[self.launch_line]
+
+    @property
+    def key(self) -> str | None:
+        return os.environ[self.key_env].strip() if self.key_env else None
+
+
+class ReferenceSettings(BackendSettings):
+    name: str = Field("", pattern=r"^[^\p{C}]*$")
+    models: dict[str, str] = {}
+    mode: Literal["auto", "generate"] = "auto"
+    sample: Share | None = None
+    concurrency: int = Field(2, ge=1, le=256)
+    deadline: float = Field(120, gt=0, le=900)
+
+    @checks_all(mode="after")
+    def _leaves_the_gpu_to_the_primary(self) -> Self:
+        if isinstance(self.target, Child) and self.device is None:
+            self.device = "cpu"
+        return self
+
+
+class Route(_Strict):
+    primary: BackendSettings
+    references: Annotated[list[ReferenceSettings], BeforeValidator(_listed)] = []
+    model: Annotated[str, AfterValidator(_repository_or_folder)] | None = None
+    revision: str | None = None
+    chat_template: FilePath | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
+
+    @checks("defaults")
+    @classmethod
+    def _are_sampling_parameters(cls, defaults: dict[str, Any]) -> dict[str, Any]:
+        if unknown := defaults.keys() - Sampling.__struct_fields__:
+            raise ValueError(f"{min(unknown)} is not a sampling parameter")
+        try:
+            return read_sampling(defaults)
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from error
+
+    @checks("references")
+    @classmethod
+    def _have_distinct_names(cls, references: list[ReferenceSettings]) -> list[ReferenceSettings]:
+        taken = [PRIMARY, *(reference.name for reference in references if reference.name)]
+        if len(set(taken)) < len(taken):
+            raise ValueError(f"each needs a name of its own, and none can be called {PRIMARY}")
+        for reference in (reference for reference in references if not reference.name):
+            target = reference.target
+            stem = target.engine if isinstance(target, Child) else URL(target.url).host_port_subcomponent
+            numbered = (f"{stem}-{n}" if n > 1 else str(stem) for n in range(1, len(taken) + 2))
+            reference.name = next(name for name in numbered if name not in taken)
+            taken.append(reference.name)
+        return references
+
+
+class Settings(_Strict):
+    routes: dict[str, Route] = Field(min_length=1)
+    """By the model name that selects each."""
+    host: str = Field("127.0.0.1", min_length=1)
+    port: Port = 8080
+    admin_host: str | None = Field(None, min_length=1)
+    admin_port: Port = 9464
+    admin_token: SecretStr | None = Field(None, exclude=True)
+    sample: Share = 1.0
+    workers: int = Field(1, ge=1, le=64)
+    timeout: float = Field(1800, gt=0)
+    drain: int = Field(600, ge=0)
+
+    def pairs(self) -> Iterator[tuple[Pair, ReferenceSettings]]:
+        for name, route in self.routes.items():
+            for reference in route.references:
+                yield Pair(name, reference.name), reference

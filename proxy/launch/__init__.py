@@ -1,0 +1,1 @@
+"""Starts the roles and child engines as processes, and keeps them running."""

@@ -1,0 +1,46 @@
+"""`driftline engine`."""
+
+import os
+from pathlib import Path
+
+import structlog
+import uvloop
+
+from backends.errors import ModelFilesError
+from backends.model.files import load_model_files
+from proxy.errors import StartError
+from proxy.launch import ports
+from proxy.launch.engines import require_bundled_engine
+from proxy.launch.http import HttpServer
+from proxy.launch.relay import on_stop_signal
+
+DRAIN_SECONDS = 10
+
+
+def run_engine(
+    model: str, revision: str | None, host: str, port: int, dtype: str, device: str, template: Path | None
+) -> None:
+    require_bundled_engine()
+    # Bound first, so that a taken port is reported at once. It listens when the model is ready.
+    with ports.bind(host, port, "port") as listener:
+        try:
+            files = load_model_files(model, revision, template)
+
+            # Idle threads would otherwise spin, on cores that a primary or a relay may need.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+            from backends.bundled.app import create_app
+            from backends.bundled.engine import Engine
+            from backends.bundled.network import Network
+
+            network = Network(model, revision, dtype, device)
+        except ModelFilesError as error:
+            raise StartError(str(error)) from error
+        server = HttpServer(create_app(Engine(model, files, network)), listener, DRAIN_SECONDS)
+        log = structlog.get_logger().bind(model=model, device=str(network.device), dtype=network.dtype)
+        log.info("serving", url=ports.url_of(listener) + "/v1")
+
+        async def run() -> None:
+            on_stop_signal(server.stop)
+            await server.serve_until_stopped()
+
+        uvloop.run(run())

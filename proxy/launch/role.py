@@ -1,0 +1,52 @@
+"""A child process in one of the three roles. Its order comes on standard input.
+
+Each role imports its own code, so that a relay never loads numpy and a worker never loads FastAPI.
+"""
+
+import asyncio
+import socket
+import sys
+
+import structlog
+import uvloop
+
+from proxy import logs
+from proxy.launch.plan import Order
+from proxy.queue.local import LocalFeed, LocalInbox
+
+
+async def _relay(order: Order) -> None:
+    from proxy.launch.relay import on_stop_signal, relay_server
+
+    async with relay_server(order.plan, order.index, socket.socket(fileno=order.listener)) as server:
+        on_stop_signal(server.stop)
+        await server.serve_until_stopped()
+
+
+async def _worker(order: Order) -> None:
+    from proxy.shadow.worker import work
+
+    await work(order.plan.settings, order.plan.child_urls, LocalInbox(order.plan.hubs))
+
+
+async def _monitor(order: Order) -> None:
+    from proxy.launch.http import HttpServer
+    from proxy.monitor.app import Monitor, create_app
+
+    monitor = Monitor(LocalFeed(order.plan.hubs))
+    server = HttpServer(create_app(monitor), socket.socket(fileno=order.listener))
+    await asyncio.gather(monitor.follow(), server.serve_until_stopped())
+
+
+def main() -> None:
+    logs.configure()
+    order = Order.model_validate_json(sys.stdin.buffer.read())
+    try:
+        uvloop.run({"relay": _relay, "worker": _worker, "monitor": _monitor}[order.role](order))
+    except Exception as error:
+        structlog.get_logger().error("process crashed", process=order.role, exc_info=error)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

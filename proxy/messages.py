@@ -1,0 +1,145 @@
+"""What travels through the queue. Only an `Exchange` holds content; all that follows it is figures."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from backends.request import Endpoint
+
+Outcome = Literal["compared", "skipped", "dropped", "failed"]
+Mode = Literal["score", "generate"]
+
+
+class Reason(StrEnum):
+    """Why a shadow ended as it did. The list is closed, and docs/metrics.md explains each entry."""
+
+    outcome: Outcome
+
+    def __new__(cls, value: str, outcome: Outcome) -> Self:
+        reason = str.__new__(cls, value)
+        reason._value_ = value
+        reason.outcome = outcome
+        return reason
+
+    SCORED = "scored", "compared"
+    GENERATED = "generated", "compared"
+
+    NOT_SAMPLED = "not_sampled", "skipped"
+    REFERENCE_BUSY = "reference_busy", "skipped"
+    TOO_LARGE = "too_large", "skipped"
+    PRIMARY_ERROR = "primary_error", "skipped"
+    CLIENT_LEFT = "client_left", "skipped"
+    UNREADABLE_REQUEST = "unreadable_request", "skipped"
+    UNREADABLE_ANSWER = "unreadable_answer", "skipped"
+    SIDE_EFFECTS = "side_effects", "skipped"
+    UNKNOWN_MODEL = "unknown_model", "skipped"
+    UNSUPPORTED_PARAMETER = "unsupported_parameter", "skipped"
+    UNSUPPORTED_CONTENT = "unsupported_content", "skipped"
+
+    QUEUE_FULL = "queue_full", "dropped"
+    EXPIRED = "expired", "dropped"
+    WORKER_LOST = "worker_lost", "dropped"
+    RELAY_LOST = "relay_lost", "dropped"
+    MONITOR_BEHIND = "monitor_behind", "dropped"
+
+    UNREACHABLE = "unreachable", "failed"
+    TIMEOUT = "timeout", "failed"
+    UNAUTHORIZED = "unauthorized", "failed"
+    RATE_LIMITED = "rate_limited", "failed"
+    REJECTED = "rejected", "failed"
+    REFERENCE_ERROR = "reference_error", "failed"
+    BAD_ANSWER = "bad_answer", "failed"
+    INTERNAL_ERROR = "internal_error", "failed"
+
+
+class Pair(Struct, frozen=True):
+    """A route and one of its references. Each pair has a queue of its own."""
+
+    route: str
+    reference: str
+
+
+class Body(Struct):
+    data: bytes
+    encoding: str = ""
+    """Its Content-Encoding."""
+
+
+class Exchange(Struct):
+    """A request with its served answer, as bytes. It carries no header, so none can reach a reference."""
+
+    id: str
+    model: str
+    """The label for metrics, which is not always the name in the request."""
+    endpoint: Endpoint
+    request: Body
+    answer: Body
+    streamed: bool
+    client_left: bool = False
+    streaming_seconds: float | None = None
+    """From the first byte to the last. Set on one shadow of an exchange, so that it is counted once."""
+
+
+class Comparison(Struct, kw_only=True, omit_defaults=True):
+    """The figures of one shadow. docs/metrics.md defines them; None means that one could not be had."""
+
+    mode: Mode
+    greedy: bool
+    tokens: int = 0
+    top1_checked: int = 0
+    top1_agreed: int = 0
+    gap: float | None = None
+    excess_surprisal: float | None = None
+    logprob_difference: float | None = None
+    kl: float | None = None
+    first_divergence: int | None = None
+    divergence_gap: float | None = None
+    exact_match: bool | None = None
+    common_prefix: float | None = None
+    edit_similarity: float | None = None
+    finish_mismatch: bool | None = None
+    length_ratio: float | None = None
+    tool_mismatch: bool | None = None
+    prompt_mismatch: bool | None = None
+
+
+class Call(Struct, omit_defaults=True):
+    """How the reference did."""
+
+    seconds: float
+    first_token_seconds: float | None = None
+    token_seconds: float | None = None
+
+
+class Result(Struct, omit_defaults=True):
+    """How one shadow ended in the worker."""
+
+    model: str
+    reference: str
+    reason: Reason
+    comparison: Comparison | None = None
+    call: Call | None = None
+    primary_token_seconds: float | None = None
+
+
+Series = tuple[str, tuple[str, ...]]
+"""A metric's name and its label values."""
+
+
+class QueueState(Struct):
+    pair: Pair
+    pending: int
+    bytes: int
+    oldest_seconds: float
+
+
+class Report(Struct):
+    """What happened in one relay since its last report, and what it now holds."""
+
+    relay: str
+    counts: dict[Series, list[float]] = {}
+    results: list[Result] = []
+    queues: list[QueueState] = []
+    lost: bool = False
+    """The relay is gone, and with it whatever it held."""

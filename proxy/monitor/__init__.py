@@ -1,0 +1,1 @@
+"""Adds up what relays and workers report, and publishes it."""

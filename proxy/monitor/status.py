@@ -1,0 +1,59 @@
+"""The ledger as `/api/status`."""
+
+from collections import Counter, defaultdict
+from typing import get_args
+
+from backends.request import Json
+from proxy import metrics
+from proxy.messages import Outcome
+from proxy.metrics import Metric, Tally
+from proxy.monitor.ledger import Ledger
+
+_MEANS = {
+    "logprob_gap": metrics.GAP,
+    "excess_surprisal": metrics.EXCESS,
+    "logprob_difference": metrics.DIFFERENCE,
+    "kl_divergence": metrics.KL,
+    "first_divergence_gap": metrics.DIVERGENCE_GAP,
+    "edit_similarity": metrics.SIMILARITY,
+}
+
+
+def status(ledger: Ledger) -> Json:
+    outcomes = dict.fromkeys(get_args(Outcome), 0)
+    reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for (model, reference, outcome, reason), (count,) in ledger.tally.rows(metrics.SHADOWS):
+        outcomes[outcome] += int(count)
+        reasons[model, reference][reason] += int(count)
+    return {
+        "shadows": outcomes | {"pending": sum(queue.pending for queue in ledger.queues())},
+        "pairs": [
+            {
+                "model": pair[0],
+                "reference": pair[1],
+                "reasons": counts,
+                "figures": _figures(ledger.tally, pair),
+            }
+            for pair, counts in sorted(reasons.items())
+        ],
+    }
+
+
+def _figures(tally: Tally, pair: tuple[str, str]) -> Json:
+    def rows(metric: Metric, decoding: str | None = None) -> list[list[float]]:
+        return [
+            row for labels, row in tally.rows(metric) if labels[:2] == pair and decoding in (None, labels[-1])
+        ]
+
+    def total(metric: Metric, decoding: str | None = None) -> float:
+        return sum(row[-1] for row in rows(metric, decoding))
+
+    shares = {
+        "top1_agreement": (total(metrics.TOP1_AGREED), total(metrics.TOP1_CHECKED)),
+        "greedy_exact_match": (total(metrics.EXACT, "greedy"), total(metrics.COMPARISONS, "greedy")),
+    }
+    means = {
+        name: (total(metric), sum(sum(row[:-1]) for row in rows(metric))) for name, metric in _MEANS.items()
+    }
+    figures = {name: part / whole for name, (part, whole) in (shares | means).items() if whole}
+    return {"compared_tokens": int(total(metrics.TOKENS)), **figures}

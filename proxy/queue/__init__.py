@@ -1,0 +1,1 @@
+"""The only link between relays, workers and the monitor."""

@@ -1,0 +1,109 @@
+"""One pair's unfinished shadows, in a relay's memory. Whatever leaves here is counted on its way out."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy.messages import Exchange, Pair, QueueState, Reason
+from proxy.metrics import Tally
+from proxy.queue.interface import Load, band_of
+
+# Selection stops well short of this. It catches answers that turn out large.
+MAX_BYTES = 192 * 1024 * 1024
+MAX_AGE_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class _Entry:
+    exchange: Exchange
+    offered_at: float
+
+    @property
+    def weight(self) -> tuple[int, int]:
+        request, answer = len(self.exchange.request.data), len(self.exchange.answer.data)
+        return band_of(request), request + answer
+
+
+@dataclass(frozen=True)
+class Taker:
+    """A worker that is ready for exchanges."""
+
+    window: int
+    deliver: Callable[[int, Exchange], None]
+    dismiss: Callable[[], None]
+
+
+class Backlog:
+    def __init__(self, pair: Pair, tally: Tally, clock: Callable[[], float] = time.monotonic) -> None:
+        self.pair = pair
+        self.load = Load()
+        self._tally = tally
+        self._clock = clock
+        self._tickets = itertools.count()
+        self._waiting: deque[_Entry] = deque()
+        self._taken: dict[int, _Entry] = {}
+        self._taker: Taker | None = None
+
+    def offer(self, exchange: Exchange) -> None:
+        entry = _Entry(exchange, self._clock())
+        self.load.queued += 1
+        self.load.add(*entry.weight)
+        if self.load.bytes > MAX_BYTES:
+            self._drop(entry, Reason.QUEUE_FULL)
+        else:
+            self._waiting.append(entry)
+            self._deliver()
+
+    def attach(self, taker: Taker) -> None:
+        if self._taker:
+            self.detach(self._taker)
+        self._taker = taker
+        self._deliver()
+
+    def detach(self, taker: Taker) -> None:
+        """What a lost worker held is dropped, not retried: one of those exchanges may have killed it."""
+        if taker is self._taker:
+            self._taker = None
+            taker.dismiss()
+            while self._taken:
+                self._drop(self._taken.popitem()[1], Reason.WORKER_LOST)
+
+    def settle(self, ticket: int) -> bool:
+        """Whether the ticket was still open, so that its result is the one to count."""
+        entry = self._taken.pop(ticket, None)
+        if entry:
+            self._release(entry)
+            self._deliver()
+        return entry is not None
+
+    def expire(self) -> None:
+        cutoff = self._clock() - MAX_AGE_SECONDS
+        while self._waiting and self._waiting[0].offered_at < cutoff:
+            self._drop(self._waiting.popleft(), Reason.EXPIRED)
+        # No deadline is this long: the worker is stuck.
+        if self._taker and self._oldest() < cutoff - MAX_AGE_SECONDS:
+            self.detach(self._taker)
+
+    def state(self) -> QueueState:
+        age = max(self._clock() - self._oldest(), 0.0)
+        return QueueState(self.pair, self.load.recording + self.load.queued, self.load.bytes, age)
+
+    def _oldest(self) -> float:
+        oldest = next(itertools.chain(self._taken.values(), self._waiting), None)
+        return oldest.offered_at if oldest else self._clock()
+
+    def _deliver(self) -> None:
+        while self._taker and self._waiting and len(self._taken) < self._taker.window:
+            ticket, entry = next(self._tickets), self._waiting.popleft()
+            self._taken[ticket] = entry
+            self._taker.deliver(ticket, entry.exchange)
+
+    def _drop(self, entry: _Entry, reason: Reason) -> None:
+        self._release(entry)
+        self._tally.count_shadow(entry.exchange.model, self.pair.reference, reason)
+
+    def _release(self, entry: _Entry) -> None:
+        self.load.queued -= 1
+        self.load.remove(*entry.weight)

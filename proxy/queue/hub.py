@@ -1,0 +1,78 @@
+"""The local queue, relay side. Each relay keeps its own backlogs; the worker and the monitor call in.
+
+A result returns through the relay that offered the exchange, and settling it is one step. So a shadow is
+either in a backlog or in the next report, never both or neither, whichever process dies.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+
+from proxy.messages import Pair, Reason, Report, Result
+from proxy.metrics import Tally
+from proxy.queue.backlog import Backlog, Taker
+from proxy.queue.link import BROKEN, Hello, Link
+
+MAX_UNREPORTED_RESULTS = 10_000
+EXPIRY_INTERVAL_SECONDS = 10
+
+
+class Hub:
+    def __init__(self, path: Path, pairs: Iterable[Pair], tally: Tally) -> None:
+        self.backlogs = {pair: Backlog(pair, tally) for pair in pairs}
+        self._path = path
+        self._tally = tally
+        self._results: list[Result] = []
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        server = await asyncio.start_unix_server(self._accept, self._path)
+        expiring = asyncio.create_task(self._expire())
+        try:
+            yield
+        finally:
+            expiring.cancel()
+            server.close()
+
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        link = Link(reader, writer)
+        # Cancelled only when the process exits.
+        with contextlib.closing(link), contextlib.suppress(*BROKEN, asyncio.CancelledError):
+            hello: Hello = await link.receive(Hello)
+            if hello.pair:
+                await self._feed_worker(link, self.backlogs[hello.pair], hello.window)
+            else:
+                await self._answer_monitor(link)
+
+    async def _feed_worker(self, link: Link, backlog: Backlog, window: int) -> None:
+        taker = Taker(
+            window, deliver=lambda *ticket_and_exchange: link.send(ticket_and_exchange), dismiss=link.close
+        )
+        backlog.attach(taker)
+        try:
+            while True:
+                ticket, result = await link.receive(tuple[int, Result])
+                if backlog.settle(ticket):
+                    self._keep(result)
+        finally:
+            backlog.detach(taker)
+
+    def _keep(self, result: Result) -> None:
+        if len(self._results) < MAX_UNREPORTED_RESULTS:
+            self._results.append(result)
+        else:
+            self._tally.count_shadow(result.model, result.reference, Reason.MONITOR_BEHIND)
+
+    async def _answer_monitor(self, link: Link) -> None:
+        while True:
+            await link.receive(None)
+            results, self._results = self._results, []
+            queues = [backlog.state() for backlog in self.backlogs.values()]
+            link.send(Report(self._path.name, self._tally.take(), results, queues))
+
+    async def _expire(self) -> None:
+        while True:
+            await asyncio.sleep(EXPIRY_INTERVAL_SECONDS)
+            for backlog in self.backlogs.values():
+                backlog.expire()

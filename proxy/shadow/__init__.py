@@ -1,0 +1,1 @@
+"""The worker: parses exchanges, normalizes their parameters and asks the references."""

@@ -1,0 +1,33 @@
+"""From an exchange's bytes to its request and answer."""
+
+from backends.answer import Answer
+from backends.errors import BadAnswer, BadRequest, ServerError
+from backends.request import Request, parse_request
+from backends.wire import parse_answer
+from proxy.bodies import TooLarge, decompress
+from proxy.messages import Exchange, Reason
+from proxy.shadow.skip import Skip
+
+
+def read_request(exchange: Exchange) -> Request:
+    try:
+        return parse_request(exchange.endpoint, decompress(exchange.request))
+    except TooLarge as error:
+        raise Skip(Reason.TOO_LARGE) from error
+    except (BadRequest, ValueError) as error:
+        raise Skip(Reason.UNREADABLE_REQUEST) from error
+
+
+def read_answer(exchange: Exchange) -> Answer:
+    unfinished = Skip(Reason.CLIENT_LEFT if exchange.client_left else Reason.UNREADABLE_ANSWER)
+    try:
+        answer = parse_answer(decompress(exchange.answer), streamed=exchange.streamed)
+    except TooLarge as error:
+        raise Skip(Reason.TOO_LARGE) from error
+    except ServerError as error:
+        raise Skip(Reason.PRIMARY_ERROR) from error
+    except (BadAnswer, ValueError) as error:
+        raise unfinished from error
+    if not answer.finished:
+        raise unfinished
+    return answer

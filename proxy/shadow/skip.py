@@ -1,0 +1,8 @@
+"""Ending a shadow early."""
+
+from proxy.messages import Reason
+
+
+class Skip(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason

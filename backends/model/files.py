@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from backends.errors import BadRequest, ModelFilesError
 from backends.model.template import ChatTemplate
@@ -59,6 +60,7 @@ def load_model_files(
     try:
         folder = Path(model)
         if not folder.is_dir():
+            disable_progress_bars()  # They would break into a log of JSON lines.
             folder = Path(snapshot_download(model, revision=revision, allow_patterns=_FILES))
         return _read_folder(folder, chat_template, template_arguments or {})
     except Exception as error:  # The hub, Jinja and tokenizers have no base class in common.

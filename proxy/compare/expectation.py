@@ -44,6 +44,13 @@ class Expectation:
     """Of the served token. Like the next, only meaningful where `visible`."""
     expected_surprisals: Floats
     visible: NDArray[np.bool_]
+    greedy: bool
+    rivals: Floats
+    """What each of the known tokens would have cost."""
+
+    @property
+    def costs(self) -> Floats:
+        return self.gaps if self.greedy else self.surprisals
 
 
 def combine(served: Served, scores: Scores, end_ids: Collection[int]) -> Scored:
@@ -73,12 +80,14 @@ def expect(scored: Scored, sampling: Sampling, chain: Chain) -> Expectation:
         known_mass = np.maximum(chances.sum(axis=1, keepdims=True), 1e-300)
         logprobs, chances = logprobs - np.log(known_mass), chances / known_mass
     surprisals = np.minimum(-logprobs, MAX_NATS)
-    shortfall = drawn.logits[:, scored.known].max(axis=1) - drawn.logits[:, -1]
+    shortfalls = drawn.logits[:, scored.known].max(axis=1, keepdims=True) - drawn.logits
     return Expectation(
-        gaps=np.clip(shortfall * (1 if sampling.greedy else sampling.temperature), 0, MAX_NATS),
+        gaps=np.clip(shortfalls[:, -1] * (1 if sampling.greedy else sampling.temperature), 0, MAX_NATS),
         surprisals=surprisals[:, -1],
         expected_surprisals=(chances * surprisals).sum(axis=1),
         visible=visible,
+        greedy=sampling.greedy,
+        rivals=(shortfalls if sampling.greedy else surprisals)[:, scored.known],
     )
 
 

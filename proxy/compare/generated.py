@@ -77,11 +77,8 @@ def _gap_at_parting(text: bytes, common: int, nearby: list[tuple[int, Token]]) -
         if other.piece
         and other.piece != entry.piece
         and text.startswith(other.piece, offset)
-        # Either it reaches past the shared text, or it ends where the reference's token ran on.
-        and (
-            offset + len(other.piece) > common
-            or offset + len(other.piece) == common < offset + len(entry.piece)
-        )
+        # One of the two reaches past the shared text.
+        and offset + max(len(other.piece), len(entry.piece)) > common
     ]
     if not gaps and nearby and common < len(text):
         offset, entry = nearby[-1]

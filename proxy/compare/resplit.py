@@ -5,58 +5,89 @@ token absurd that was never served. So before an outlier is believed, another sp
 """
 
 import itertools
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from backends.model.vocabulary import Vocabulary
+from backends.sampler import Floats
 from proxy.compare.expectation import Expectation, Scored
 from proxy.compare.served import Served
 
 # Beyond the rounding of half precision, and beyond what sampling draws more than now and then.
-GREEDY_OUTLIER_NATS = 0.5
-SAMPLED_OUTLIER_NATS = 8.0
+GREEDY_OUTLIER_NATS = 0.3
+SAMPLED_OUTLIER_NATS = 7.0
 LOOK_BACK = 2
 
 
 @dataclass(frozen=True)
 class Resplit:
-    served: Served
-    outlier: int
+    """Other tokens for the bytes of `tokens[start:end]`."""
+
+    start: int
+    end: int
+    tokens: tuple[int, ...]
+    offset: int
+    """Where those bytes begin in the text, which no split changes."""
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.offset, self.tokens[0]
 
 
-def propose_resplit(
-    scored: Scored, expectation: Expectation, vocabulary: Vocabulary, *, greedy: bool, after: int
-) -> Resplit | None:
-    """A new split at the first outlier past `after` where the reference likes one better."""
+def propose(
+    scored: Scored, expectation: Expectation, vocabulary: Vocabulary, tried: Collection[tuple[int, int]]
+) -> Iterator[Resplit]:
+    """At each outlier, the split that begins with the reference's best token that fits the text."""
     served = scored.served
     if served.exact or served.reported:
-        return None
+        return
     body = served.tokens[:-1] if served.assumed_end else served.tokens
     text = vocabulary.pieces(body)
     offsets = [0, *itertools.accumulate(len(vocabulary.piece(token)) for token in body)]
-    outlying = expectation.gaps > GREEDY_OUTLIER_NATS
-    if not greedy:
-        outlying = (expectation.surprisals > SAMPLED_OUTLIER_NATS) | (expectation.gaps > SAMPLED_OUTLIER_NATS)
-    for outlier in map(int, np.flatnonzero(outlying[: len(body)])):
-        if outlier <= after:
-            continue
-        fits = [
-            (logprob - scored.scores.served[start : outlier + 1].sum(), start, token)
-            for start in range(max(outlier - LOOK_BACK, 0), outlier + 1)
-            for token, logprob in zip(
-                scored.scores.ids[start].tolist(), scored.scores.logprobs[start], strict=True
-            )
-            if token != body[start]
-            and (piece := vocabulary.piece(token))
-            and text.startswith(piece, offsets[start])
-            # It must itself be a token that could well have been drawn.
-            and scored.scores.logprobs[start].max() - logprob < (1 if greedy else SAMPLED_OUTLIER_NATS - 2)
+    costs, limit = expectation.costs, GREEDY_OUTLIER_NATS if expectation.greedy else SAMPLED_OUTLIER_NATS
+
+    def fitting(position: int, offset: int) -> list[tuple[float, int]]:
+        """The tokens that the reference finds likely at a position, and that the text has at an offset."""
+        rivals = zip(expectation.rivals[position], scored.scores.ids[position].tolist(), strict=True)
+        likely = ((cost, token, vocabulary.piece(token)) for cost, token in rivals if cost < limit)
+        return [(cost, token) for cost, token, piece in likely if piece and text.startswith(piece, offset)]
+
+    free = 0
+    for outlier in map(int, np.flatnonzero(costs[: len(body)] > limit)):
+        gains = [
+            (costs[start : outlier + 1].sum() - cost, start, token)
+            for start in range(max(outlier - LOOK_BACK, free), outlier + 1)
+            for cost, token in fitting(start, offsets[start])
+            if token != body[start] and (offsets[start], token) not in tried
         ]
-        if fits and (best := max(fits))[0] > GREEDY_OUTLIER_NATS:
-            _, start, token = best
-            cut = offsets[start] + len(vocabulary.piece(token))
-            end = min(max(int(np.searchsorted(offsets, cut)), outlier) + LOOK_BACK + 1, len(body))
-            middle = [token, *vocabulary.encode_continuation(text[cut : offsets[end]])]
-            return Resplit(replace(served, tokens=body[:start] + middle + served.tokens[end:]), outlier)
-    return None
+        if not gains or max(gains)[0] <= GREEDY_OUTLIER_NATS:
+            continue
+        _, start, *tokens = max(gains)
+        cut = offsets[start] + len(vocabulary.piece(tokens[0]))
+        # Go on with likely tokens until the two splits meet again.
+        while offsets[free := bisect_left(offsets, cut)] != cut and (likely := fitting(free - 1, cut)):
+            tokens.append(min(likely)[1])
+            cut += len(vocabulary.piece(tokens[-1]))
+        free = max(free, outlier + 1)
+        rest = vocabulary.encode_continuation(text[cut : offsets[free]])
+        yield Resplit(start, free, (*tokens, *rest), offsets[start])
+
+
+def apply(served: Served, resplits: Sequence[Resplit]) -> Served:
+    tokens = list(served.tokens)
+    for resplit in reversed(resplits):
+        tokens[resplit.start : resplit.end] = resplit.tokens
+    return replace(served, tokens=tokens)
+
+
+def improvements(resplits: Sequence[Resplit], before: Floats, after: Floats) -> Iterator[Resplit]:
+    """Those that lowered the cost of their own tokens and the next, given the costs without and with all."""
+    shift = 0
+    for resplit in resplits:
+        start, length = resplit.start + shift, len(resplit.tokens)
+        if after[start : start + length + 1].sum() < before[resplit.start : resplit.end + 1].sum():
+            yield resplit
+        shift += length - (resplit.end - resplit.start)

@@ -21,6 +21,7 @@ from proxy.messages import Pair
 from proxy.metrics import PRIMARY
 
 DEFAULT_ROUTE = "default"
+DEVICE = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
 def _listed(value: Any) -> Any:
@@ -57,7 +58,7 @@ class BackendSettings(_Strict):
     key_env: str | None = None
     ca_bundle: Annotated[FilePath, AfterValidator(_certificates)] | None = None
     model: str | None = None
-    device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+    device: str | None = Field(None, pattern=DEVICE)
     args: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
 
     @checks_all(mode="before")

@@ -1,6 +1,7 @@
 """`driftline engine`."""
 
 import os
+import re
 from pathlib import Path
 
 import structlog
@@ -8,6 +9,7 @@ import uvloop
 
 from backends.errors import ModelFilesError
 from backends.model.files import load_model_files
+from proxy.config.settings import DEVICE
 from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import require_bundled_engine
@@ -20,6 +22,8 @@ DRAIN_SECONDS = 10
 def run_engine(
     model: str, revision: str | None, host: str, port: int, dtype: str, device: str, template: Path | None
 ) -> None:
+    if not re.match(DEVICE, device):
+        raise StartError(f"--device: expected auto, cpu, cuda or cuda:N, not {device}")
     require_bundled_engine()
     # Bound first, so that a taken port is reported at once. It listens when the model is ready.
     with ports.bind(host, port, "port") as listener:

@@ -20,8 +20,11 @@ def for_primary(headers: Headers) -> list[tuple[str, str]]:
     ]
 
 
-def for_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return _end_to_end([(name.lower(), value) for name, value in headers])
+def for_client(status: int, headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    kept = _end_to_end([(name.lower(), value) for name, value in headers])
+    if status in (204, 304):  # These have no body, and uvicorn would wait for one of the stated length.
+        return [(name, value) for name, value in kept if name != b"content-length"]
+    return kept
 
 
 def _end_to_end(headers: Headers) -> Headers:

@@ -108,7 +108,7 @@ async def _copy(
     passage.status = response.status
     passage.streamed = response.streamed
     passage.encoding = response.headers.get("Content-Encoding", "")
-    sent = headers.for_client(response.raw_headers) + added
+    sent = headers.for_client(response.status, response.raw_headers) + added
     await send({"type": "http.response.start", "status": response.status, "headers": sent})
     while chunk := await response.content.readany():
         await send({"type": "http.response.body", "body": chunk, "more_body": True})

@@ -9,8 +9,8 @@ from backends.model.files import ModelFiles
 from backends.protocol import Scorer
 from backends.sampling import Sampling
 from backends.scores import MAX_EXTRA_IDS, ScoreRequest, Scores
+from proxy.compare import resplit
 from proxy.compare.expectation import Scored, combine, expect
-from proxy.compare.resplit import propose_resplit
 from proxy.compare.scored import compare_scored
 from proxy.compare.served import Served, served_tokens
 from proxy.messages import Comparison, Reason
@@ -87,16 +87,19 @@ async def _score_choice(served: Served, case: Case, files: ModelFiles, scorer: S
             scores = scores.first(len(served.tokens))
         return combine(served, scores, end_ids)
 
-    scored, after = await score(served), -1
+    scored = await score(served)
+    tried: set[tuple[int, int]] = set()
     for _ in range(MAX_RESPLITS):
-        expectation = expect(scored, sampling, case.chain)
-        resplit = propose_resplit(scored, expectation, files.vocabulary, greedy=sampling.greedy, after=after)
-        if resplit is None or len(served.prompt) + len(resplit.served.tokens) >= (
-            case.model.context or np.inf
-        ):
+        before = expect(scored, sampling, case.chain)
+        proposed = list(resplit.propose(scored, before, files.vocabulary, tried))
+        other = resplit.apply(scored.served, proposed)
+        if not proposed or len(other.prompt) + len(other.tokens) >= (case.model.context or np.inf):
             break
-        scored = max(scored, await score(resplit.served), key=lambda each: each.scores.served.sum())
-        after = resplit.outlier
+        tried.update(each.identity for each in proposed)
+        trial = await score(other)
+        after = expect(trial, sampling, case.chain)
+        if kept := list(resplit.improvements(proposed, before.costs, after.costs)):
+            scored = trial if kept == proposed else await score(resplit.apply(scored.served, kept))
     return scored
 
 

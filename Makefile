@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-engines lint
+
+demo: .venv/demo.installed
+	@$(BIN)/driftline demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest -q
+
+test-engines: .venv/dev.installed
+	PYTHON=$(PYTHON) tests/engines/install
+	$(BIN)/pytest -q -m engines --timeout 900 -rP --show-capture=stdout
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+.venv/%.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Driftline needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "Installing into .venv; torch makes this take a minute or more."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	@touch $@

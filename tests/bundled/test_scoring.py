@@ -1,0 +1,85 @@
+"""The bundled engine's numbers, against a plain forward pass. On CUDA too, where there is one."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import torch
+
+from backends.bundled import network as limits
+from backends.bundled.engine import Engine
+from backends.bundled.network import Network
+from backends.errors import BadRequest
+from backends.model.files import load_model_files
+from backends.request import parse_request
+from backends.scores import ScoreRequest
+from tests.support import tiny
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+# Gemma 2 caps its logits after the output layer and slides its attention; Granite scales them.
+ARCHITECTURES = {
+    "llama": {},
+    "gemma2": {"final_logit_softcapping": 3.0, "sliding_window": 100},
+    "granite": {"logits_scaling": 4.0},
+}
+
+
+@pytest.fixture(scope="module", params=[(a, d) for a in ARCHITECTURES for d in DEVICES], ids="-".join)
+def engine(request, tmp_path_factory):
+    architecture, device = request.param
+    folder = str(tiny.write_model(tmp_path_factory.mktemp("m"), architecture, **ARCHITECTURES[architecture]))
+    return Engine("m", load_model_files(folder), Network(folder, None, "auto", device))
+
+
+@pytest.mark.parametrize(("prompt", "answer"), [(1, 1), (30, 64), (limits.WINDOW + 70, 2 * limits.SLICE + 9)])
+def test_scores_equal_a_plain_forward_pass_and_come_in_bounded_slices(engine, prompt, answer):
+    network = engine.network
+    tokens = np.random.default_rng(0).integers(network.vocabulary_size, size=prompt + answer).tolist()
+    with torch.inference_mode():
+        logits = (
+            network.module(torch.tensor([tokens], device=network.device)).logits[0, prompt - 1 : -1].cpu()
+        )
+    plain = logits.log_softmax(-1).numpy()
+
+    rows = []
+    with network.module.lm_head.register_forward_hook(lambda _, __, output: rows.append(output.shape[1])):
+        got = asyncio.run(engine.score(ScoreRequest("m", tokens[:prompt], tokens[prompt:], [5, 1])))
+
+    served = plain[np.arange(answer), tokens[prompt:]]
+    assert max(rows) <= limits.SLICE
+    np.testing.assert_allclose(got.served, served, atol=5e-4)
+    np.testing.assert_allclose(got.logprobs, np.take_along_axis(plain, np.array(got.ids), axis=1), atol=5e-4)
+    np.testing.assert_allclose(got.log_normalizers, logits.logsumexp(-1), atol=5e-4)
+    np.testing.assert_allclose(got.ranks, (plain > served[:, None]).sum(axis=1) + 1, atol=2)
+    assert all({1, 5, best} <= set(ids) for ids, best in zip(got.ids, plain.argmax(axis=1), strict=True))
+    counts = np.array(got.tail_counts)
+    assert set(counts.sum(axis=1) + len(got.ids[0])) == {network.vocabulary_size}
+    mass = np.exp(got.logprobs).sum(axis=1) + (counts * np.exp(got.tail_logprobs)).sum(axis=1)
+    np.testing.assert_allclose(mass, 1, atol=1e-4)
+
+
+def test_greedy_tokens_are_those_of_transformers_generate(engine):
+    body = b'{"prompt": [9, 8, 7], "temperature": 0, "max_tokens": 30, "repetition_penalty": 1.3}'
+
+    async def generate():
+        return [
+            step.token.id
+            async for step in engine.generate(engine.prepare(parse_request("completions", body)))
+        ]
+
+    prompt = torch.tensor([[9, 8, 7]], device=engine.network.device)
+    expected = engine.network.module.generate(
+        prompt, do_sample=False, max_new_tokens=30, repetition_penalty=1.3
+    )
+    assert asyncio.run(generate()) == expected[0, 3:].tolist()
+
+
+def test_a_token_outside_the_vocabulary_is_refused(engine):
+    with pytest.raises(BadRequest, match="not in the vocabulary"):
+        asyncio.run(engine.score(ScoreRequest("m", [1], [10**6])))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_default_is_float32_on_a_cpu_and_the_checkpoints_own_on_cuda(tmp_path, device):
+    folder = str(tiny.write_model(tmp_path, dtype="bfloat16"))
+    assert Network(folder, None, "auto", device).dtype == {"cpu": "float32", "cuda": "bfloat16"}[device]

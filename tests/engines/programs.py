@@ -1,0 +1,93 @@
+"""The real engines and Prometheus, as `tests/engines/install` leaves them."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from proxy.launch.ports import LOOPBACK, free_port
+from tests.support.running import SMOL, until
+
+HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "driftline-engines"
+PROMTOOL = HOME / "prometheus/usr/bin/promtool"
+VLLM_ENVIRONMENT = {
+    "PATH": f"{HOME / 'vllm/bin'}{os.pathsep}{os.environ['PATH']}",
+    "VLLM_CPU_KVCACHE_SPACE": "2",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "2",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": LOOPBACK,
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+VLLM_FLAGS = ("--max-model-len", "2048", "--enforce-eager")
+# llama-server's own defaults are temperature 0.8, top-k 40, top-p 0.95 and min-p 0.05.
+NEUTRAL_SAMPLER = ("--temp", "1", "--top-k", "0", "--top-p", "1", "--min-p", "0")
+
+
+@contextlib.contextmanager
+def server(command, port, ready, environment=None):
+    """Run a server until it answers at the path `ready`, and give its URL."""
+    url = f"http://{LOOPBACK}:{port}"
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=log,
+            stderr=log,
+            env=os.environ | (environment or {}),
+            process_group=0,
+        )
+
+        def answers():
+            if process.poll() is not None:
+                log.seek(0)
+                raise RuntimeError(f"{command[0]} ended: {log.read().decode(errors='replace')[-3000:]}")
+            with contextlib.suppress(httpx.TransportError):
+                return httpx.get(url + ready).status_code == 200
+
+        try:
+            until(answers, 600)
+            yield url
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def vllm(*flags, model=SMOL):
+    port = free_port()
+    command = [HOME / "vllm/bin/vllm", "serve", model, "--host", LOOPBACK, "--port", port, *VLLM_FLAGS]
+    return server([*command, *flags], port, "/health", VLLM_ENVIRONMENT)
+
+
+def llamacpp(*flags, weights=HOME / "F32.gguf", sampler=NEUTRAL_SAMPLER, port=None):
+    port = port or free_port()
+    command = [HOME / "llamacpp/bin/llama-server", "-m", weights, "--host", LOOPBACK, "--port", port]
+    return server([*command, "-c", 4096, "-t", 2, *sampler, *flags], port, "/health")
+
+
+@contextlib.contextmanager
+def prometheus(target):
+    """Scrape `target` every second, and give a function that runs a query."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        job = {"job_name": "driftline", "static_configs": [{"targets": [target.removeprefix("http://")]}]}
+        config = Path(folder, "prometheus.yml")
+        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        command = [
+            HOME / "prometheus/usr/bin/prometheus",
+            f"--config.file={config}",
+            f"--storage.tsdb.path={folder}/data",
+            f"--web.listen-address={LOOPBACK}:{port}",
+        ]
+        with server(command, port, "/-/ready") as url:
+
+            def query(expression):
+                reply = httpx.get(url + "/api/v1/query", params={"query": expression}).raise_for_status()
+                return next((float(row["value"][1]) for row in reply.json()["data"]["result"]), None)
+
+            yield query

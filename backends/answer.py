@@ -21,6 +21,8 @@ class ToolCall(Struct):
 class Choice(Struct):
     index: int = 0
     content: str = ""
+    deltas: list[str] = []
+    """The content in the parts that it came in."""
     reasoning: str = ""
     tool_calls: list[ToolCall] = []
     finish_reason: str | None = None

@@ -1,5 +1,6 @@
 """An engine's names, abilities and sampler order."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -22,12 +23,25 @@ class Dialect:
     """The prompt and format fields that it takes as they are."""
     renames: Mapping[str, str] = field(default_factory=dict)
     chain: Chain = field(default_factory=Chain)
+    defaults: Json = field(default_factory=dict)
+    """Its built-in values for omitted parameters. An engine with none reads the model's."""
+    ignores: frozenset[str] = frozenset()
+    """Fields that it accepts from a client and does nothing with."""
+    seed_repeats_ranks: bool = True
+    """It draws one number a position, so answers with one seed are lucky in the same places."""
     owned_by: str | None = None
     """Its mark in `/v1/models`."""
+    model_names: str | None = None
+    """A pattern that all its models' names have."""
     fingerprint: str | None = None
-    """A pattern for the `system_fingerprint` in its answers."""
+    """A pattern for the `system_fingerprint` in its answers. A group, if it has one, is the build."""
     text_only: bool = False
     """It takes no media, and parses no reasoning or tool calls out of an answer."""
+
+    def build(self, fingerprint: str) -> str:
+        """The engine and its version, without the settings that a fingerprint may also cover."""
+        match = re.fullmatch(self.fingerprint or "", fingerprint)
+        return " ".join([self.name, *(match.groups() if match else ())])[:80]
 
     def spell(self, sampling: Sampling) -> Json:
         """Every parameter in this dialect, so that none is left to the engine's own default."""

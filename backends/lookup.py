@@ -7,13 +7,14 @@ from msgspec import Struct
 from backends.client import Client
 from backends.dialect import Dialect
 from backends.engines.llamacpp import LlamaCpp
+from backends.engines.ollama import Ollama
 from backends.engines.openai import OpenAIServer
 from backends.engines.transformers import Transformers
 from backends.engines.vllm import Vllm
 from backends.errors import Rejected
 from backends.protocol import Backend, ServedModel
 
-ENGINES = {engine.dialect.name: engine for engine in (OpenAIServer, Vllm, LlamaCpp, Transformers)}
+ENGINES = {engine.dialect.name: engine for engine in (OpenAIServer, Vllm, LlamaCpp, Transformers, Ollama)}
 
 
 class _Meta(Struct):
@@ -38,13 +39,19 @@ async def recognise(client: Client, engine: str | None = None) -> Backend:
         listed = (await client.get("/v1/models")).read(_Listing).data
     except Rejected:
         listed = []  # It is up, and has no such route.
-    owners = {model.owned_by for model in listed if model.owned_by}
-    known = (name for name, candidate in ENGINES.items() if candidate.dialect.owned_by in owners)
+    known = (name for name, candidate in ENGINES.items() if _is_listing_of(candidate.dialect, listed))
     models = {
         model.id: ServedModel(model.id, model.root, model.max_model_len or (model.meta or _Meta()).n_ctx)
         for model in listed
     }
     return ENGINES[engine or next(known, "openai")](client, models)
+
+
+def _is_listing_of(dialect: Dialect, listed: list[_Model]) -> bool:
+    if dialect.owned_by and any(model.owned_by == dialect.owned_by for model in listed):
+        return True
+    pattern = dialect.model_names
+    return bool(pattern and listed and all(re.fullmatch(pattern, model.id) for model in listed))
 
 
 def dialect_of(fingerprint: str) -> Dialect:

@@ -1,12 +1,118 @@
-"""What a request's parameters were meant to be."""
+"""A parameter's three values: what was sent, what was intended, and what an engine makes of it."""
 
-from backends.request import Json, Request
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from backends.description import Description
+from backends.dialect import Dialect
+from backends.request import Json, Request, read_sampling
 from backends.sampling import Sampling
 
 LEGACY_MAX_TOKENS = 16
+# These shape the draw. The others end an answer, and may hold a client's text.
+DRAW = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "frequency_penalty",
+    "presence_penalty",
+)
+_IDLE_WHEN_GREEDY = ("temperature", "top_p", "top_k", "min_p")
+
+Origin = Literal["request", "operator", "model", "api", "engine", "ignored", "assumed", "unknown"]
+Layers = list[tuple[Origin, Json]]
 
 
-def intended(request: Request, operator_defaults: Json, model_defaults: Json) -> Sampling:
+class Parameter(msgspec.Struct, frozen=True):
+    name: str
+    sent: float | None
+    intended: float
+    intended_from: Origin
+    """`unknown` without the model's files, when the value is only a stand-in."""
+    effective: float
+    effective_from: Origin
+    """`engine` if it reports the value, `ignored` if it drops what was sent, `assumed` if neither."""
+    differs: bool = False
+    """The two are known to differ, in a way that changes this request's answer."""
+
+
+@dataclass(frozen=True)
+class Parameters:
+    intended: Sampling
+    effective: Sampling
+    table: tuple[Parameter, ...]
+
+    @property
+    def known(self) -> bool:
+        """Whether there is a value for every parameter that is more than a guess."""
+        return all(row.intended_from != "unknown" or row.effective_from == "engine" for row in self.table)
+
+
+def intended(request: Request, operator_defaults: Json, model_defaults: Json | None) -> Sampling:
     """What was sent, else the operator's default, else the model's, else the OpenAI API's."""
-    api_defaults: Json = {"max_tokens": LEGACY_MAX_TOKENS} if request.endpoint == "completions" else {}
-    return Sampling(**(api_defaults | model_defaults | operator_defaults | request.sent))
+    return _merge(_intended_layers(request, operator_defaults, model_defaults))
+
+
+def resolve(
+    request: Request,
+    operator_defaults: Json,
+    model_defaults: Json | None,
+    dialect: Dialect,
+    description: Description,
+) -> Parameters:
+    """`model_defaults` is None where the model's files cannot be found."""
+    meant = _intended_layers(request, operator_defaults, model_defaults)
+    if model_defaults is None:
+        # Nothing says that the engine's own defaults are wrong, so the reference is given the same.
+        meant.insert(
+            -1, ("unknown", {name: value for name, value in description.defaults.items() if name in DRAW})
+        )
+    heard = read_sampling(
+        {name: value for name, value in request.body.items() if name not in dialect.ignores}
+    )
+    assumed = dialect.defaults or (model_defaults or {})
+    dropped = {name: assumed.get(name, getattr(Sampling(), name)) for name in request.sent.keys() - heard}
+    done: Layers = [
+        ("ignored", {name: getattr(Sampling(), name) for name in description.disabled}),
+        ("request", heard),
+        ("engine", description.defaults),
+        ("ignored", dropped),
+        ("assumed", assumed),
+        ("assumed", _api_defaults(request)),
+    ]
+    wanted, effective = _merge(meant), _merge(done)
+    idle = _IDLE_WHEN_GREEDY if wanted.greedy and effective.greedy else ()
+    table = []
+    for name in DRAW:
+        (value, origin), (real, source) = _find(meant, name), _find(done, name)
+        differs = (
+            value != real and name not in idle and origin != "unknown" and source in ("engine", "ignored")
+        )
+        table.append(Parameter(name, request.sent.get(name), value, origin, real, source, differs))
+    return Parameters(wanted, effective, tuple(table))
+
+
+def _intended_layers(request: Request, operator_defaults: Json, model_defaults: Json | None) -> Layers:
+    return [
+        ("request", request.sent),
+        ("operator", operator_defaults),
+        ("model", model_defaults or {}),
+        ("unknown" if model_defaults is None else "api", _api_defaults(request)),
+    ]
+
+
+def _api_defaults(request: Request) -> Json:
+    limit = LEGACY_MAX_TOKENS if request.endpoint == "completions" else None
+    return msgspec.structs.asdict(Sampling(max_tokens=limit))
+
+
+def _merge(layers: Layers) -> Sampling:
+    return Sampling(**{name: _find(layers, name)[0] for name in Sampling.__struct_fields__})
+
+
+def _find(layers: Layers, name: str) -> tuple[Any, Origin]:
+    return next((values[name], origin) for origin, values in layers if name in values)

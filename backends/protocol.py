@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from backends.answer import Answer
+from backends.description import Description
 from backends.dialect import Dialect
 from backends.request import Request
 from backends.sampling import Chain, Sampling
@@ -45,6 +46,14 @@ class Backend(Protocol):
 
     async def generate(self, ask: GenerateRequest) -> Generation:
         """Answer anew, with logprobs if greedy. Raises NotHonoured before sending anything."""
+
+    async def describe(self, model: str) -> Description: ...
+
+    async def render(self, request: Request) -> list[int] | str | None:
+        """The prompt as this engine would read it, if it can say. Nothing is generated."""
+
+    async def replay(self, request: Request) -> Answer:
+        """Answer the client's own request again, with all the logprobs and ids that can be had."""
 
 
 @runtime_checkable

@@ -89,6 +89,12 @@ class Request:
         return fields
 
     @property
+    def prompting(self) -> Json:
+        """The fields that make the prompt, and none that says who asks."""
+        prompt = "messages" if self.endpoint == "chat" else "prompt"
+        return {prompt: self.body[prompt], **self.shaping}
+
+    @property
     def constrained(self) -> bool:
         """Whether a grammar masks the model's choices."""
         forced_tool = self.body.get("tool_choice", "auto") not in ("auto", "none")
@@ -97,6 +103,17 @@ class Request:
     @property
     def unmodelled(self) -> list[str]:
         return [name for name, harmless in _UNMODELLED.items() if self.body.get(name, harmless) != harmless]
+
+    @property
+    def texts(self) -> list[tuple[str, str]]:
+        """Each text in the request, with the role that says it."""
+        found = [("prompt", prompt) for prompt in self.prompts if isinstance(prompt, str)]
+        for message in self.body.get("messages", ()) if self.endpoint == "chat" else ():
+            parts = message.get("content") or ()
+            for part in [parts] if isinstance(parts, str) else parts:
+                if isinstance(text := part if isinstance(part, str) else part.get("text"), str):
+                    found.append((message["role"], text))
+        return found
 
     @property
     def media(self) -> list[Json]:

@@ -61,3 +61,9 @@ class Chain(Struct, frozen=True):
     penalty_window: Count | None = None
     """All penalties look at this many last tokens, the prompt's included. With no window, repetition
     looks at prompt and answer, and frequency and presence at the answer alone."""
+
+
+# Here and not with their dialects, because a primary that does not say what it is may behave so too.
+LLAMACPP_CHAIN = Chain(order=("top_k", "top_p", "min_p", "temperature"), penalty_window=64)
+LLAMACPP_DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
+OLLAMA_DEFAULTS = {"top_k": 40, "repetition_penalty": 1.1}

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from yarl import URL
 
-EngineName = Literal["openai", "vllm", "llamacpp", "transformers"]
+EngineName = Literal["openai", "vllm", "llamacpp", "ollama", "transformers"]
 
 
 @dataclass(frozen=True)

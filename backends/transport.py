@@ -15,10 +15,17 @@ IDLE_SECONDS = 2
 
 class EngineResponse(aiohttp.ClientResponse):
     handler: ResponseHandler
+    _address: object
+
+    @property
+    def peer(self) -> str:
+        """The address that answered, which tells apart the servers behind one name."""
+        return ":".join(map(str, self._address[:2])) if isinstance(self._address, tuple) else ""
 
     async def start(self, connection: Connection) -> "EngineResponse":
         assert connection.protocol is not None
         self.handler = connection.protocol
+        self._address = connection.transport and connection.transport.get_extra_info("peername")
         await super().start(connection)
         # llama.cpp promises keep-alive and then hangs up as soon as a stream has ended.
         if self.headers.get("Server") == "llama.cpp" and self.streamed:

@@ -17,12 +17,12 @@ from backends.sampling import Count
 LOWEST_LOGPROB = -9999.0
 
 
-class _Entry(Struct):
+class LogprobEntry(Struct):
     token: str = ""
     logprob: float | None = None
     raw: list[Annotated[int, msgspec.Meta(ge=0, le=255)]] | None = msgspec.field(default=None, name="bytes")
     id: int | None = None
-    top_logprobs: list["_Entry"] | None = None
+    top_logprobs: list["LogprobEntry"] | None = None
 
     def to_token(self) -> Token:
         piece = self.token.encode() if self.raw is None else bytes(self.raw)
@@ -34,15 +34,17 @@ class _Entry(Struct):
 class _Logprobs(Struct):
     """Either the chat shape (`content`) or the legacy one (parallel arrays)."""
 
-    content: list[_Entry] | None = None
+    content: list[LogprobEntry] | None = None
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float] | None] | None = None
 
-    def entries(self) -> list[_Entry]:
+    def entries(self) -> list[LogprobEntry]:
         legacy = zip_longest(self.tokens or (), self.token_logprobs or (), self.top_logprobs or ())
         return self.content or [
-            _Entry(token or "", logprob, top_logprobs=[_Entry(*pair) for pair in (top or {}).items()])
+            LogprobEntry(
+                token or "", logprob, top_logprobs=[LogprobEntry(*pair) for pair in (top or {}).items()]
+            )
             for token, logprob, top in legacy
         ]
 
@@ -93,6 +95,12 @@ class _Chunk(Struct):
     error: Any = None
 
 
+class Tokenized(Struct):
+    """The reply of a `/tokenize` route."""
+
+    tokens: list[Count]
+
+
 class _Draft:
     """One choice being put together. Text is kept in parts, so that long streams cost linear time."""
 
@@ -121,6 +129,7 @@ class _Draft:
         choice = self._choice
         choice.index = index
         choice.content = "".join(self._content)
+        choice.deltas = [part for part in self._content if part]
         choice.reasoning = "".join(self._reasoning)
         choice.prompt_ids = choice.prompt_ids or prompt_ids
         for _, fragments in sorted(self._calls.items()):

@@ -59,6 +59,19 @@ def serve(
     timeout: Annotated[
         float | None, Option(help="Seconds that the primary may be silent. [default: 1800]")
     ] = None,
+    evidence: Annotated[
+        str | None, Option(metavar="served|replay", help="replay also asks the primary again, for logprobs.")
+    ] = None,
+    replica_header: Annotated[
+        str | None, Option(metavar="NAME", help="The response header that names the replica.")
+    ] = None,
+    data_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where baselines are kept. [default: ~/.local/share/driftline]"),
+    ] = None,
+    capture: Annotated[
+        bool | None, Option("--capture", help="Let logs and verdicts quote where prompts differ.")
+    ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
 ) -> None:
     """Relay requests to the primary and shadow them to the references.

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from backends.request import Endpoint
+from proxy.evidence import Evidence
 
 Outcome = Literal["compared", "skipped", "dropped", "failed"]
 Mode = Literal["score", "generate"]
@@ -25,6 +26,7 @@ class Reason(StrEnum):
     SCORED = "scored", "compared"
     GENERATED = "generated", "compared"
 
+    NO_REFERENCE = "no_reference", "skipped"
     NOT_SAMPLED = "not_sampled", "skipped"
     REFERENCE_BUSY = "reference_busy", "skipped"
     TOO_LARGE = "too_large", "skipped"
@@ -67,7 +69,7 @@ class Body(Struct):
 
 
 class Exchange(Struct):
-    """A request with its served answer, as bytes. It carries no header, so none can reach a reference."""
+    """A request with its served answer, as bytes. It has no header that could reach a reference."""
 
     id: str
     model: str
@@ -76,6 +78,9 @@ class Exchange(Struct):
     request: Body
     answer: Body
     streamed: bool
+    ended_at: float
+    """In Unix time."""
+    replica: str
     client_left: bool = False
     streaming_seconds: float | None = None
     """From the first byte to the last. Set on one shadow of an exchange, so that it is counted once."""
@@ -92,9 +97,12 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     gap: float | None = None
     excess_surprisal: float | None = None
     logprob_difference: float | None = None
+    logprob_divergence: float | None = None
     kl: float | None = None
     first_divergence: int | None = None
     divergence_gap: float | None = None
+    divergence_rank: int | None = None
+    overran: bool = False
     exact_match: bool | None = None
     common_prefix: float | None = None
     edit_similarity: float | None = None
@@ -121,6 +129,7 @@ class Result(Struct, omit_defaults=True):
     comparison: Comparison | None = None
     call: Call | None = None
     primary_token_seconds: float | None = None
+    evidence: Evidence | None = None
 
 
 Series = tuple[str, tuple[str, ...]]

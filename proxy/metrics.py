@@ -46,6 +46,7 @@ TOKEN_TIME = Metric(
 DURATION = Metric("e2e_request_latency_seconds", _BACKEND, "Time to a completion's last byte.", _SECONDS)
 
 SHADOWS = Metric("shadows_total", (*_PAIR, "outcome", "reason"), "Shadows that have ended.")
+CHECKS = Metric("checks_total", (*_PAIR, "check", "result"), "Exchanges that passed or failed a check.")
 
 COMPARISONS = Metric("comparisons_total", _KIND, "Shadows that were compared.")
 TOKENS = Metric("compared_tokens_total", _KIND, "Answer tokens that were compared.")
@@ -61,6 +62,7 @@ EXCESS = Metric(
     "excess_surprisal", _KIND, "A sampled answer's mean surprisal beyond the expected.", _SIGNED_NATS
 )
 DIFFERENCE = Metric("logprob_difference", _KIND, "An answer's mean absolute logprob difference.", _NATS)
+DIVERGENCE = Metric("logprob_divergence", _KIND, "The bounded form of KL that verdicts use.", _NATS)
 KL = Metric("kl_divergence", _KIND, "An answer's mean KL divergence over the reported tokens.", _NATS)
 FIRST_DIVERGENCE = Metric("first_divergence_tokens", _KIND, "Tokens before greedy answers part.", _POSITIONS)
 DIVERGENCE_GAP = Metric("first_divergence_gap", _KIND, "The logprob gap where greedy answers part.", _NATS)

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 from hypothesis import settings
 
-from backends.model.files import load_model_files
+from backends.model.loading import load_model_files
 from tests.support import tiny
 from tests.support.running import SMOL, Serve
 from tests.support.scripted import Scripted

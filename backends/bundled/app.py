@@ -61,6 +61,16 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
         check_model(ask.model)
         return await _reply_unless_left(http, engine.score(ask))
 
+    @app.post("/tokenize")
+    async def tokenize(http: fastapi.Request) -> Response:
+        body = await _read_body(http)
+        request = parse_request(
+            "chat" if "messages" in msgspec.json.decode(body, type=dict) else "completions", body
+        )
+        check_model(request.model)
+        tokens = (await asyncio.to_thread(engine.files.prompt_ids, request))[0]
+        return _json({"tokens": tokens, "count": len(tokens), "max_model_len": network.context})
+
     @app.get("/v1/models")
     async def models() -> Response:
         return _json({"object": "list", "data": [card]})

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from backends.answer import Answer
 from backends.client import Client
+from backends.description import Description
 from backends.dialect import Dialect
 from backends.errors import BadAnswer, NotHonoured, Rejected
 from backends.protocol import GenerateRequest, Generation, ServedModel
-from backends.request import PATHS, Json
+from backends.request import PATHS, Json, Request
 from backends.wire import parse_answer
 
 STANDARD_PARAMETERS = frozenset(
@@ -22,6 +24,7 @@ class OpenAIServer:
     dialect = Dialect("openai", STANDARD_PARAMETERS, STANDARD_SHAPING)
     # The most that OpenAI's legacy completions and TGI allow.
     top_logprobs = 5
+    returns_ids = False
 
     def __init__(self, client: Client, models: Mapping[str, ServedModel]) -> None:
         self.client = client
@@ -33,40 +36,53 @@ class OpenAIServer:
         if not ask.sampling.greedy or self._refuses_logprobs:
             return await self._complete(path, body)
         try:
-            return await self._complete(path, body | self._spell_logprobs(ask))
+            return await self._complete(path, body | self._spell_logprobs(ask.request))
         except Rejected:
             # Some servers refuse logprobs always, llama.cpp only beside tools. Text alone still compares.
             generation = await self._complete(path, body)
             self._refuses_logprobs = "tools" not in body
             return generation
 
+    async def describe(self, model: str) -> Description:
+        return Description()
+
+    async def render(self, request: Request) -> list[int] | str | None:
+        return None
+
+    async def replay(self, request: Request) -> Answer:
+        body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
+        body |= self._spell_logprobs(request) | ({"return_token_ids": True} if self.returns_ids else {})
+        return (await self._complete(PATHS[request.endpoint], body)).answer
+
     def spell(self, ask: GenerateRequest) -> Json:
         """The request in this dialect. Only named fields are copied, so nothing about the client travels."""
-        request = ask.request
-        if foreign := request.shaping.keys() - self.dialect.shaping:
-            raise NotHonoured(min(foreign))
-        prompt = "messages" if request.endpoint == "chat" else "prompt"
+        self.check_shaping(ask.request)
         return {
             "model": ask.model.name,
-            prompt: request.body[prompt],
             "stream": True,
             "stream_options": {"include_usage": True},
-            **request.shaping,
+            **ask.request.prompting,
             **self.dialect.spell(ask.sampling),
             **self.spell_chain(ask),
         }
 
     def spell_chain(self, ask: GenerateRequest) -> Json:
         """Ask for another engine's sampler order and penalty scope. Most engines have only their own."""
-        own, sampling = self.dialect.chain, ask.sampling
-        if sampling.penalized and ask.chain.penalty_window != own.penalty_window:
+        if ask.sampling.penalized and ask.chain.penalty_window != self.dialect.chain.penalty_window:
             raise NotHonoured("penalty scope")
-        if sampling.truncated and not sampling.greedy and ask.chain.order != own.order:
-            raise NotHonoured("sampler order")
+        self.check_order(ask)
         return {}
 
-    def _spell_logprobs(self, ask: GenerateRequest) -> Json:
-        if ask.request.endpoint == "chat":
+    def check_order(self, ask: GenerateRequest) -> None:
+        if ask.sampling.truncated and not ask.sampling.greedy and ask.chain.order != self.dialect.chain.order:
+            raise NotHonoured("sampler order")
+
+    def check_shaping(self, request: Request) -> None:
+        if foreign := request.shaping.keys() - self.dialect.shaping:
+            raise NotHonoured(min(foreign))
+
+    def _spell_logprobs(self, request: Request) -> Json:
+        if request.endpoint == "chat":
             return {"logprobs": True, "top_logprobs": self.top_logprobs}
         return {"logprobs": self.top_logprobs}
 

@@ -5,10 +5,11 @@ import numpy as np
 
 from backends.dialect import Dialect
 from backends.engines.openai import OpenAIServer
+from backends.engines.vllm import tokenize
 from backends.errors import BadAnswer, NotHonoured
 from backends.model.template import TEMPLATE_FIELDS
 from backends.protocol import GenerateRequest
-from backends.request import Json
+from backends.request import Json, Request
 from backends.sampling import Sampling
 from backends.scores import ScoreRequest, Scores
 
@@ -34,11 +35,15 @@ class Transformers(OpenAIServer):
         parameters=frozenset(Sampling.__struct_fields__),
         shaping=TEMPLATE_FIELDS | {"tools", "tool_choice", "parallel_tool_calls", "reasoning_effort"},
         owned_by="driftline",
-        fingerprint=r"driftline-.*",
+        fingerprint=r"driftline-transformers-([^-]*).*",
         text_only=True,
     )
     top_logprobs = 20
+    returns_ids = True
     scores_in_full = True
+
+    async def render(self, request: Request) -> list[int] | None:
+        return await tokenize(self.client, request)
 
     def spell_chain(self, ask: GenerateRequest) -> Json:
         if ask.request.constrained:

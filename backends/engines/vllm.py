@@ -3,13 +3,15 @@
 import msgspec
 import numpy as np
 
+from backends.client import Client
 from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
 from backends.errors import BadAnswer
 from backends.model.template import TEMPLATE_FIELDS
-from backends.request import PATHS
+from backends.request import PATHS, Json, Request
 from backends.sampling import Sampling
 from backends.scores import ScoreRequest, Scores
+from backends.wire import Tokenized
 
 
 class _Entry(msgspec.Struct):
@@ -26,17 +28,32 @@ class _Reply(msgspec.Struct):
     choices: tuple[_Choice]
 
 
+async def tokenize(client: Client, request: Request) -> list[int] | None:
+    if request.endpoint != "chat" and not isinstance(request.body["prompt"], str):
+        return None
+    body: Json = request.prompting | ({"model": request.model} if request.model else {})
+    if effort := body.get("reasoning_effort"):  # Only the chat route hands this field to the template.
+        body["chat_template_kwargs"] = {"reasoning_effort": effort, **body.get("chat_template_kwargs", {})}
+    return (await client.post("/tokenize", body)).read(Tokenized).tokens
+
+
 class Vllm(OpenAIServer):
     dialect = Dialect(
         "vllm",
         parameters=frozenset(Sampling.__struct_fields__),
         shaping=STANDARD_SHAPING | TEMPLATE_FIELDS | {"structured_outputs"},
+        ignores=frozenset({"repeat_penalty", "n_predict"}),
+        seed_repeats_ranks=False,  # It draws noise for every token of the vocabulary.
         owned_by="vllm",
-        fingerprint=r"vllm-.*",
+        fingerprint=r"vllm-([^-]*).*",
     )
     # The default of --max-logprobs.
     top_logprobs = 20
+    returns_ids = True
     scores_in_full = False
+
+    async def render(self, request: Request) -> list[int] | None:
+        return await tokenize(self.client, request)
 
     async def score(self, ask: ScoreRequest) -> Scores:
         body = {

@@ -30,12 +30,15 @@ class ChatTemplate:
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         self._template = environment.from_string(source)
         self._variables = variables
+        self.tells_the_date = "strftime_now" in source
         self._knows_developer = "'developer'" in source or '"developer"' in source
 
     def render(self, body: Json) -> str:
         continuing = body.get("continue_final_message", False)
         try:
-            messages = [self._plain(message) for message in body["messages"]]
+            messages = [
+                plain_message(each, knows_developer=self._knows_developer) for each in body["messages"]
+            ]
             prompt = self._template.render(
                 {
                     **self._variables,
@@ -50,18 +53,19 @@ class ChatTemplate:
         except Exception as error:  # A template is a program, and may raise anything.
             raise BadRequest(f"the chat template cannot render these messages: {error}") from error
 
-    def _plain(self, message: Json) -> Json:
-        """A message as vLLM hands it to a text template."""
-        content = message.get("content") or ""
-        if isinstance(content, list):
-            content = "\n".join(part if isinstance(part, str) else part["text"] for part in content)
-        plain = {name: value for name, value in message.items() if value is not None}
-        plain["content"] = content
-        if plain["role"] == "developer" and not self._knows_developer:
-            plain["role"] = "system"
-        if calls := plain.pop("tool_calls", None):
-            plain["tool_calls"] = [call | {"function": _with_parsed_arguments(call)} for call in calls]
-        return plain
+
+def plain_message(message: Json, *, knows_developer: bool) -> Json:
+    """A message as vLLM hands it to a text template."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(part if isinstance(part, str) else part["text"] for part in content)
+    plain = {name: value for name, value in message.items() if value is not None}
+    plain["content"] = content
+    if plain["role"] == "developer" and not knows_developer:
+        plain["role"] = "system"
+    if calls := plain.pop("tool_calls", None):
+        plain["tool_calls"] = [call | {"function": _with_parsed_arguments(call)} for call in calls]
+    return plain
 
 
 class _GenerationTag(jinja2.ext.Extension):

@@ -1,7 +1,8 @@
 """What a healthy engine would have drawn from at each position, and how the served tokens sit in that."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,12 @@ from backends.sampling import Chain, Sampling
 from backends.scores import Scores
 from proxy.compare.served import Served
 
+Mask = NDArray[np.bool_]
+
 # No single token counts for more, so that one wrongly re-encoded token cannot decide an answer.
 MAX_NATS = 15.0
+# A repetition penalty scales logits. Where a reference gives none, its best is taken to be of this size.
+USUAL_BEST_LOGIT = 20.0
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Scored:
     candidates: Candidates
     """The known tokens, then the tail's bins, then the served token, which takes no mass."""
     history: History
+    allowed: Mask
+    """A draw is judged given that it fell on these. The last column says whether it is judged at all."""
 
     @property
     def tokens(self) -> Ints:
@@ -33,24 +40,100 @@ class Scored:
     def known(self) -> slice:
         return slice(self.scores.ids.shape[1])
 
+    @cached_property
+    def column(self) -> Ints:
+        """Where each served token is among the candidates: itself, or its bin of the tail."""
+        ids, logits, counts = (array[:, :-1] for array in vars(self.candidates).values())
+        distance = np.abs(logits - self.candidates.logits[:, -1:])
+        distance = np.where((ids == NO_TOKEN) & (counts > 0), distance, np.inf)
+        nearest: Ints = np.where(ids == self.tokens[:, None], -1, distance).argmin(axis=1)
+        return nearest
 
-@dataclass(frozen=True)
+    def restricted(self, allowed: Mask | bool = True, rows: Mask | bool = True) -> "Scored":
+        mask = self.allowed & allowed
+        mask[:, -1] &= rows
+        return replace(self, allowed=mask)
+
+    def rows(self, start: int, end: int) -> "Scored":
+        """Some of the positions. `served` and `scores` stay whole."""
+        candidates = Candidates(*(array[start:end] for array in vars(self.candidates).values()))
+        history = replace(self.history, answer=self.history.answer[: end - 1])
+        return replace(self, candidates=candidates, history=history, allowed=self.allowed[start:end])
+
+
 class Expectation:
-    """One value for each position."""
+    """One sampler's view of a scored answer, with a value for each position."""
 
-    gaps: Floats
-    """The best token's logit less the served one's, after bias and penalties."""
-    surprisals: Floats
-    """Of the served token. Like the next, only meaningful where `visible`."""
-    expected_surprisals: Floats
-    visible: NDArray[np.bool_]
-    greedy: bool
-    rivals: Floats
-    """What each of the known tokens would have cost."""
+    def __init__(self, scored: Scored, sampling: Sampling, chain: Chain) -> None:
+        self.greedy = sampling.greedy
+        self.used: Mask = scored.allowed[:, -1]
+        self.visible = self.used
+        """The positions at which probabilities and surprisals mean anything."""
+        self._scored = scored
+        self._scale = 1 if sampling.greedy else sampling.temperature
+        self._drawn = run_chain(scored.candidates, sampling, chain, scored.history)
+        counts = self._drawn.counts * scored.allowed
+        if scored.scores.tail_counts is None:
+            # With only a guess at the tail, judge the draw given that it fell among the known tokens.
+            counts[:, scored.known.stop :] = 0
+            self.visible = self.used & (scored.column < scored.known.stop)
+        self._counts = counts
+        possible = np.where(counts.any(axis=1, keepdims=True), counts, self._drawn.counts)
+        self.candidates = Candidates(self._drawn.ids, self._drawn.logits, possible)
+
+    @cached_property
+    def logprobs(self) -> Floats:
+        """Of every column. A truncated token keeps the value that it would have had."""
+        return np.minimum(self.candidates.logprobs(), 0)
+
+    @cached_property
+    def masses(self) -> Floats:
+        return self.candidates.counts * np.exp(self.logprobs)
+
+    @cached_property
+    def kept(self) -> Floats:
+        """1 where the served token survived truncation, 0 where not, and between in a bin that it cut."""
+        at = np.arange(len(self._counts)), self._scored.column
+        kept: Floats = self._counts[at] / np.maximum(self._scored.candidates.counts[at], 1)
+        return kept
+
+    @cached_property
+    def chances(self) -> Floats:
+        """Of the served token."""
+        return self.kept * np.exp(self.logprobs[:, -1])
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """The best token's logit less the served one's, after bias and penalties."""
+        gaps: Floats = np.clip(self._shortfalls[:, -1], 0, MAX_NATS) * self.used
+        return gaps
+
+    @cached_property
+    def surprisals(self) -> Floats:
+        return np.minimum(-self.logprobs, MAX_NATS)
+
+    @cached_property
+    def excess(self) -> Floats:
+        """The served token's surprisal less the expected, at the visible positions."""
+        excess: Floats = self.surprisals[:, -1] - (self.masses * self.surprisals).sum(axis=1)
+        return excess[self.visible]
 
     @property
     def costs(self) -> Floats:
-        return self.gaps if self.greedy else self.surprisals
+        """How badly each served token fits, in nats."""
+        return self.gaps if self.greedy else self.surprisals[:, -1] * self.used
+
+    @cached_property
+    def rivals(self) -> Floats:
+        """What each of the known tokens would have cost."""
+        return (self._shortfalls if self.greedy else self.surprisals)[:, self._scored.known]
+
+    @cached_property
+    def _shortfalls(self) -> Floats:
+        known, logits = self._scored.known, self._drawn.logits
+        best = np.where(self._scored.allowed[:, known], logits[:, known], -np.inf).max(axis=1, keepdims=True)
+        shortfalls: Floats = (best - logits) * self._scale
+        return shortfalls
 
 
 def combine(served: Served, scores: Scores, end_ids: Collection[int]) -> Scored:
@@ -60,35 +143,16 @@ def combine(served: Served, scores: Scores, end_ids: Collection[int]) -> Scored:
         if ends.max() > logprobs[-1]:
             tokens[-1], logprobs[-1] = scores.ids[-1, ends.argmax()], ends.max()
     tail_counts, tail_logprobs = _tail(scores)
-    normalizers = 0 if scores.log_normalizers is None else scores.log_normalizers[:, None]
+    normalizers = scores.log_normalizers
+    if normalizers is None:
+        normalizers = USUAL_BEST_LOGIT - scores.logprobs.max(axis=1)
     candidates = Candidates(
         ids=np.column_stack([scores.ids, np.full(tail_counts.shape, NO_TOKEN), tokens]),
-        logits=np.column_stack([scores.logprobs, tail_logprobs, logprobs]) + normalizers,
+        logits=np.column_stack([scores.logprobs, tail_logprobs, logprobs]) + normalizers[:, None],
         counts=np.column_stack([np.ones_like(scores.logprobs), tail_counts, np.zeros_like(logprobs)]),
     )
-    return Scored(served, scores, candidates, History(served.prompt, served.tokens[:-1], end_ids))
-
-
-def expect(scored: Scored, sampling: Sampling, chain: Chain) -> Expectation:
-    drawn = run_chain(scored.candidates, sampling, chain, scored.history)
-    logprobs, chances = drawn.logprobs(), drawn.probabilities()
-    visible = np.ones(len(logprobs), dtype=np.bool_)
-    if scored.scores.tail_counts is None:
-        # With only a guess at the tail, judge the draw given that it fell among the known tokens.
-        visible = (scored.scores.ids == scored.tokens[:, None]).any(axis=1)
-        chances[:, scored.known.stop :] = 0
-        known_mass = np.maximum(chances.sum(axis=1, keepdims=True), 1e-300)
-        logprobs, chances = logprobs - np.log(known_mass), chances / known_mass
-    surprisals = np.minimum(-logprobs, MAX_NATS)
-    shortfalls = drawn.logits[:, scored.known].max(axis=1, keepdims=True) - drawn.logits
-    return Expectation(
-        gaps=np.clip(shortfalls[:, -1] * (1 if sampling.greedy else sampling.temperature), 0, MAX_NATS),
-        surprisals=surprisals[:, -1],
-        expected_surprisals=(chances * surprisals).sum(axis=1),
-        visible=visible,
-        greedy=sampling.greedy,
-        rivals=(shortfalls if sampling.greedy else surprisals)[:, scored.known],
-    )
+    history = History(served.prompt, served.tokens[:-1], end_ids)
+    return Scored(served, scores, candidates, history, np.ones(candidates.ids.shape, dtype=np.bool_))
 
 
 def _tail(scores: Scores) -> tuple[Floats, Floats]:

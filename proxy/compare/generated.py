@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein, Prefix
 from backends.answer import Answer, Choice, Token
 from backends.model.vocabulary import Vocabulary
 from backends.sampling import Sampling
-from proxy.compare.logprobs import agreement
+from proxy.compare.logprobs import agreement, divergence
 from proxy.messages import Comparison
 
 # Edit distance is quadratic.
@@ -57,12 +57,14 @@ def _add_first_divergence(
     common = Prefix.similarity(text, other)
     shared = bisect_right(offsets, common) - 1
     same = itertools.takewhile(lambda p: p[0].piece == p[1].piece, zip(ours.tokens, entries, strict=False))
-    logprobs = agreement(list(same))
+    logprobs = agreement(positions := list(same))
+    comparison.logprob_divergence = divergence(positions) if positions else None
     comparison.logprob_difference, comparison.kl = logprobs.difference, logprobs.kl
     comparison.top1_agreed = shared
     comparison.tokens = comparison.top1_checked = shared + (text != other)
     if text != other:
         comparison.first_divergence = shared
+        comparison.overran = common == len(other) and theirs.finish_reason == "stop" and not sampling.stop
         if not sampling.reorders:  # Reported logprobs are from before any penalty.
             nearby = list(zip(offsets, entries, strict=False))[max(shared - _LOOK_BACK, 0) : shared + 1]
             comparison.divergence_gap = _gap_at_parting(text, common, nearby)

@@ -34,12 +34,23 @@ def agreement(positions: Sequence[tuple[Token, Token]]) -> Agreement:
     )
 
 
-def _bucketed_kl(primary: Token, reference: Token) -> float:
-    """KL(primary || reference) over the tokens that both list and one bucket for the rest: a lower bound."""
+def divergence(positions: Sequence[tuple[Token, Token]]) -> float:
+    """Four times the mean squared Hellinger distance: about the KL divergence while small, and bounded."""
+    return 4 * fmean(max(1 - sum(math.sqrt(q * r) for q, r in _buckets(*pair)), 0.0) for pair in positions)
+
+
+def _buckets(primary: Token, reference: Token) -> list[tuple[float, float]]:
+    """Both probabilities of the tokens that both list, or else of the served one, and of all the rest."""
     ours, theirs = _by_piece(primary), _by_piece(reference)
-    pairs = [(ours[piece], theirs[piece]) for piece in ours.keys() & theirs.keys()]
-    q_rest, r_rest = (max(1 - sum(math.exp(pair[side]) for pair in pairs), _LEAST_MASS) for side in (0, 1))
-    return max(sum(math.exp(q) * (q - r) for q, r in pairs) + q_rest * math.log(q_rest / r_rest), 0.0)
+    shared = [(ours[piece], theirs[piece]) for piece in ours.keys() & theirs.keys()]
+    pairs = [(math.exp(q), math.exp(r)) for q, r in shared or [(primary.logprob, reference.logprob)]]
+    q_rest, r_rest = (max(1 - sum(pair[side] for pair in pairs), _LEAST_MASS) for side in (0, 1))
+    return [*pairs, (q_rest, r_rest)]
+
+
+def _bucketed_kl(primary: Token, reference: Token) -> float:
+    """KL(primary || reference) over those buckets: a lower bound."""
+    return max(sum(q * math.log(q / max(r, 1e-300)) for q, r in _buckets(primary, reference) if q), 0.0)
 
 
 def _by_piece(token: Token) -> dict[bytes, float]:

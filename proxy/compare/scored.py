@@ -6,9 +6,10 @@ import numpy as np
 
 from backends.answer import Token
 from backends.model.vocabulary import Vocabulary
+from backends.sampler import Floats
 from backends.sampling import Chain, Sampling
-from proxy.compare.expectation import Scored, expect
-from proxy.compare.logprobs import agreement
+from proxy.compare.expectation import Expectation, Scored
+from proxy.compare.logprobs import agreement, divergence
 from proxy.messages import Comparison
 
 
@@ -16,9 +17,10 @@ def compare_scored(
     choices: Sequence[Scored], sampling: Sampling, chain: Chain, vocabulary: Vocabulary
 ) -> Comparison:
     """Several choices are pooled, as one longer answer."""
-    expectations = [expect(choice, sampling, chain) for choice in choices]
-    gaps = np.concatenate([expectation.gaps for expectation in expectations])
-    logprobs = agreement([pair for choice in choices for pair in _reported_positions(choice, vocabulary)])
+    expectations = [Expectation(choice, sampling, chain) for choice in choices]
+    gaps = np.concatenate([expectation.gaps[expectation.used] for expectation in expectations])
+    raw = [pair for choice in choices for pair in _reported_positions(choice, _raw(choice), vocabulary)]
+    logprobs = agreement(raw)
     comparison = Comparison(
         mode="score",
         greedy=sampling.greedy,
@@ -28,6 +30,13 @@ def compare_scored(
         logprob_difference=logprobs.difference,
         kl=logprobs.kl,
     )
+    if raw:
+        # Most engines report the model's own logprobs, and some those that they drew from.
+        views = zip(choices, expectations, strict=True)
+        drawn = [
+            pair for each, view in views for pair in _reported_positions(each, view.logprobs, vocabulary)
+        ]
+        comparison.logprob_divergence = min(divergence(raw), divergence(drawn))
     if sampling.greedy:
         parted = np.flatnonzero(gaps)
         comparison.gap = float(gaps.mean())
@@ -35,17 +44,26 @@ def compare_scored(
         comparison.exact_match = not len(parted)
         if len(parted):
             comparison.first_divergence, comparison.divergence_gap = int(parted[0]), float(gaps[parted[0]])
+            ranks = np.concatenate([choice.scores.ranks[choice.allowed[:, -1]] for choice in choices])
+            comparison.divergence_rank = int(ranks[parted[0]])
     else:
-        excess = np.concatenate([(e.surprisals - e.expected_surprisals)[e.visible] for e in expectations])
+        excess = np.concatenate([expectation.excess for expectation in expectations])
         comparison.excess_surprisal = float(excess.mean()) if len(excess) else None
     return comparison
 
 
-def _reported_positions(choice: Scored, vocabulary: Vocabulary) -> Iterator[tuple[Token, Token]]:
-    scores = choice.scores
-    rows = zip(choice.served.reported, scores.served.tolist(), scores.ids, scores.logprobs, strict=False)
-    for reported, logprob, ids, logprobs in rows:
-        if reported:
-            ranked = sorted(zip(logprobs.tolist(), ids.tolist(), strict=True), reverse=True)
+def _raw(choice: Scored) -> Floats:
+    return np.column_stack([choice.scores.logprobs, choice.scores.served])
+
+
+def _reported_positions(
+    choice: Scored, logprobs: Floats, vocabulary: Vocabulary
+) -> Iterator[tuple[Token, Token]]:
+    """Both sides' entries. `logprobs` has the known tokens first, and the served one last."""
+    rows = zip(choice.served.reported, choice.scores.ids, logprobs, choice.allowed[:, -1], strict=False)
+    for reported, ids, row, used in rows:
+        # Under speculative decoding, llama.cpp reports a logprob of exactly 0 that it never computed.
+        if reported and used and (reported.logprob or reported.alternatives):
+            ranked = sorted(zip(row.tolist(), ids.tolist(), strict=False), reverse=True)
             others = tuple(Token(vocabulary.piece(token), value, token) for value, token in ranked)
-            yield reported, Token(reported.piece, logprob, reported.id, others)
+            yield reported, Token(reported.piece, float(row[-1]), reported.id, others)

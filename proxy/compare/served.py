@@ -18,6 +18,8 @@ class Served:
     """The tokens are the primary's own ids."""
     assumed_end: bool = False
     """The last token stands for whichever end token the primary drew and did not show."""
+    trimmed: bool = False
+    """The answer went on past these tokens, and may have ended just after them."""
 
 
 def served_tokens(
@@ -27,15 +29,18 @@ def served_tokens(
         aligned = len(choice.tokens) == len(choice.token_ids)
         return Served(prompt, choice.token_ids, choice.tokens if aligned else (), exact=True)
 
-    text = choice.content
-    if choice.finish_reason == "length":
-        text = text.rstrip("\ufffd")  # A character that the limit cut in two.
+    # U+FFFD stands for bytes that are lost, and so for tokens that cannot be known.
+    text, broken, _ = choice.content.partition("\ufffd")
     tokens, reported = _split(text.encode(), choice.tokens, vocabulary)
+    if broken:
+        # The last token may have run on into those bytes, as a space does.
+        kept = len(tokens) - text.endswith(" ")
+        return Served(prompt, tokens[:kept], reported[:kept], trimmed=True)
     if choice.finish_reason == "length":
         return Served(prompt, tokens, reported)
     if choice.finish_reason != "stop" or choice.tool_calls or sampling.stop or sampling.stop_token_ids:
         # The text was trimmed at a stop string or a tool call, perhaps in the middle of a token.
-        return Served(prompt, tokens[:-1], reported[: len(tokens) - 1])
+        return Served(prompt, tokens[:-1], reported[: len(tokens) - 1], trimmed=True)
     return Served(prompt, tokens + list(end_ids[:1]), reported, assumed_end=bool(end_ids))
 
 

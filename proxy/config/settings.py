@@ -21,6 +21,8 @@ from proxy.messages import Pair
 from proxy.metrics import PRIMARY
 
 DEFAULT_ROUTE = "default"
+NO_REFERENCE = "none"
+"""Stands for the reference of a route that has none."""
 DEVICE = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
@@ -43,6 +45,11 @@ def _repository_or_folder(model: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
         raise ValueError(f"{model} is neither a folder nor the name of a repository")
     return model
+
+
+def _user_data_dir() -> Path:
+    home = os.environ.get("HOME", ".")
+    return Path(os.environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "driftline")
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -136,6 +143,9 @@ class Route(_Strict):
     chat_template: FilePath | None = None
     chat_template_kwargs: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
+    evidence: Literal["served", "replay"] = "served"
+    replays_per_minute: int = Field(30, ge=1)
+    replica_header: str | None = Field(None, pattern=r"^[\w-]+$")
 
     @checks("defaults")
     @classmethod
@@ -174,8 +184,12 @@ class Settings(_Strict):
     workers: int = Field(1, ge=1, le=64)
     timeout: float = Field(1800, gt=0)
     drain: int = Field(600, ge=0)
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_user_data_dir)
+    capture: bool = False
 
-    def pairs(self) -> Iterator[tuple[Pair, ReferenceSettings]]:
+    def pairs(self) -> Iterator[tuple[Pair, ReferenceSettings | None]]:
         for name, route in self.routes.items():
             for reference in route.references:
                 yield Pair(name, reference.name), reference
+            if not route.references:
+                yield Pair(name, NO_REFERENCE), None

@@ -8,7 +8,7 @@ import structlog
 import uvloop
 
 from backends.errors import ModelFilesError
-from backends.model.files import load_model_files
+from backends.model.loading import load_model_files
 from proxy.config.settings import DEVICE
 from proxy.errors import StartError
 from proxy.launch import ports

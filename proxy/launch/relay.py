@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Callable
 from backends.transport import tcp_connector
 from proxy.launch.http import HttpServer
 from proxy.launch.plan import Plan
-from proxy.messages import Pair
 from proxy.metrics import PRIMARY, Tally
 from proxy.queue.hub import Hub
 from proxy.relay.app import Destination, Relay
@@ -27,14 +26,12 @@ async def relay_server(plan: Plan, index: int, listener: socket.socket) -> Async
         routes = {}
         for name, route in settings.routes.items():
             url, connector = route.primary.url(plan.child_urls), tcp_connector(route.primary.ca_bundle)
-            primary = Upstream(PRIMARY, url, connector, settings.timeout)
+            primary = Upstream(PRIMARY, url, connector, settings.timeout, route.replica_header)
             stack.push_async_callback(primary.close)
             taps = [
-                Tap(
-                    hub.backlogs[Pair(name, each.name)],
-                    settings.sample if each.sample is None else each.sample,
-                )
-                for each in route.references
+                Tap(hub.backlogs[pair], each.sample if each and each.sample is not None else settings.sample)
+                for pair, each in settings.pairs()
+                if pair.route == name
             ]
             routes[name] = Destination(primary, taps)
         await stack.enter_async_context(hub.listening())

@@ -33,7 +33,7 @@ async def _monitor(order: Order) -> None:
     from proxy.launch.http import HttpServer
     from proxy.monitor.app import Monitor, create_app
 
-    monitor = Monitor(LocalFeed(order.plan.hubs))
+    monitor = Monitor(LocalFeed(order.plan.hubs), order.plan.settings.data_dir)
     server = HttpServer(create_app(monitor), socket.socket(fileno=order.listener))
     await asyncio.gather(monitor.follow(), server.serve_until_stopped())
 

@@ -20,6 +20,7 @@ from proxy.launch.plan import Order, Plan, Role
 from proxy.launch.relay import on_stop_signal, relay_server
 from proxy.launch.supervisor import Program, Supervised, python_module
 from proxy.launch.tether import LOWEST_PRIORITY
+from proxy.monitor.baselines import BaselineFile
 from proxy.relay.admin import AdminDoor
 from proxy.relay.upstream import Upstream
 
@@ -28,6 +29,7 @@ _NICENESS: dict[Role, int] = {"relay": 0, "monitor": 5, "worker": LOWEST_PRIORIT
 
 
 def serve(settings: Settings) -> None:
+    BaselineFile(settings.data_dir)  # A damaged one stops the start, and not the monitor over and over.
     with contextlib.ExitStack() as stack:
         clients = stack.enter_context(ports.listen(settings.host, settings.port, "port"))
         admin_host = settings.admin_host or settings.host
@@ -54,9 +56,7 @@ async def _run(
 ) -> None:
     settings, log = plan.settings, structlog.get_logger()
     relays = [_role(plan, "relay", clients, index) for index in range(1, settings.workers)]
-    behind = [_role(plan, "monitor", monitor), *engines]
-    if any(settings.pairs()):
-        behind.append(_role(plan, "worker"))
+    behind = [_role(plan, "monitor", monitor), _role(plan, "worker"), *engines]
 
     async with relay_server(plan, 0, clients) as relay:
         relays_stopping: list[asyncio.Task[None]] = []

@@ -1,6 +1,7 @@
 """The sum of all reports."""
 
 from proxy import metrics
+from proxy.evidence import GRADED
 from proxy.messages import Call, Comparison, Pair, QueueState, Reason, Report, Result
 from proxy.metrics import Tally
 
@@ -17,6 +18,7 @@ _OBSERVED = {
     metrics.GAP: "gap",
     metrics.EXCESS: "excess_surprisal",
     metrics.DIFFERENCE: "logprob_difference",
+    metrics.DIVERGENCE: "logprob_divergence",
     metrics.KL: "kl",
     metrics.FIRST_DIVERGENCE: "first_divergence",
     metrics.DIVERGENCE_GAP: "divergence_gap",
@@ -61,6 +63,11 @@ class Ledger:
             self.tally.count(metrics.REQUESTS, (*backend, "shadow"))
         if result.reason.outcome == "failed":
             self.tally.count(metrics.ERRORS, (*backend, result.reason.value))
+        for check, reading in result.evidence.readings.items() if result.evidence else ():
+            if check not in GRADED:
+                self.tally.count(
+                    metrics.CHECKS, (*backend, check.value, "failed" if reading.value else "passed")
+                )
         if result.call:
             self._enter_call(backend, result.call)
         if result.comparison:

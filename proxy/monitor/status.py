@@ -1,36 +1,46 @@
 """The ledger as `/api/status`."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import get_args
+
+import msgspec
 
 from backends.request import Json
 from proxy import metrics
+from proxy.evidence import Cause
 from proxy.messages import Outcome
 from proxy.metrics import Metric, Tally
 from proxy.monitor.ledger import Ledger
+from proxy.verdict.verdict import Verdict, worst
 
 _MEANS = {
     "logprob_gap": metrics.GAP,
     "excess_surprisal": metrics.EXCESS,
     "logprob_difference": metrics.DIFFERENCE,
+    "logprob_divergence": metrics.DIVERGENCE,
     "kl_divergence": metrics.KL,
     "first_divergence_gap": metrics.DIVERGENCE_GAP,
     "edit_similarity": metrics.SIMILARITY,
 }
 
 
-def status(ledger: Ledger) -> Json:
+def status(ledger: Ledger, verdicts: Mapping[tuple[str, str], Verdict]) -> Json:
     outcomes = dict.fromkeys(get_args(Outcome), 0)
     reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for (model, reference, outcome, reason), (count,) in ledger.tally.rows(metrics.SHADOWS):
         outcomes[outcome] += int(count)
         reasons[model, reference][reason] += int(count)
+    causes = {cause for verdict in verdicts.values() for cause in verdict.causes}
     return {
+        "verdict": worst(verdicts.values()),
+        "causes": [cause for cause in get_args(Cause) if cause in causes],
         "shadows": outcomes | {"pending": sum(queue.pending for queue in ledger.queues())},
         "pairs": [
             {
                 "model": pair[0],
                 "reference": pair[1],
+                **(msgspec.structs.asdict(verdicts[pair]) if pair in verdicts else {}),
                 "reasons": counts,
                 "figures": _figures(ledger.tally, pair),
             }

@@ -3,8 +3,20 @@
 import hmac
 from collections.abc import Callable
 
-from proxy.relay.asgi import Receive, Scope, Send, header, send_error, send_json
+from proxy.relay.asgi import (
+    BodyTooLarge,
+    ClientLeft,
+    Receive,
+    Scope,
+    Send,
+    header,
+    read_body,
+    send_error,
+    send_json,
+)
 from proxy.relay.upstream import Upstream
+
+MAX_BODY_BYTES = 64 * 1024
 
 
 class AdminDoor:
@@ -26,10 +38,20 @@ class AdminDoor:
             )
             await send_json(send, status, body, [])
         elif path == b"/metrics" or not self._locked or self._has_token(scope):
-            await self._monitor.forward(scope, b"", receive, send, [])
+            await self._forward(scope, receive, send)
         else:
             message = "send the token in DRIFTLINE_ADMIN_TOKEN as `Authorization: Bearer ...`"
             await send_error(send, 401, message, "admin_token_required", (b"www-authenticate", b"Bearer"))
+
+    async def _forward(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await read_body(scope, receive, MAX_BODY_BYTES)
+        except BodyTooLarge:
+            await send_error(send, 413, f"the body is over {MAX_BODY_BYTES >> 10} KiB", "request_too_large")
+        except ClientLeft:
+            pass
+        else:
+            await self._monitor.forward(scope, body, receive, send, [])
 
     def _has_token(self, scope: Scope) -> bool:
         scheme, _, given = header(scope, b"authorization").partition(b" ")

@@ -129,6 +129,8 @@ def _exchange(
         request,
         Body(answer, passage.encoding),
         passage.streamed,
+        time.time(),
+        passage.replica,
         client_left=passage.failure == "client_left",
         streaming_seconds=streaming_since and time.perf_counter() - streaming_since,
     )

@@ -31,8 +31,8 @@ def header(scope: Scope, wanted: bytes) -> bytes:
     return b""
 
 
-async def read_body(scope: Scope, receive: Receive) -> bytes:
-    if int(header(scope, b"content-length") or 0) > MAX_BODY_BYTES:
+async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY_BYTES) -> bytes:
+    if int(header(scope, b"content-length") or 0) > limit:
         raise BodyTooLarge
     chunks, size = [], 0
     while True:
@@ -41,7 +41,7 @@ async def read_body(scope: Scope, receive: Receive) -> bytes:
             raise ClientLeft
         chunks.append(message["body"])
         size += len(message["body"])
-        if size > MAX_BODY_BYTES:
+        if size > limit:
             raise BodyTooLarge
         if not message["more_body"]:
             return b"".join(chunks)

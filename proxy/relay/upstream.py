@@ -1,6 +1,7 @@
 """Passing one request to a server and its answer back, each chunk at once."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from proxy.relay import headers
 from proxy.relay.asgi import Receive, Scope, Send, send_error
 
 Failure = Literal["unreachable", "timeout", "broken", "client_left"]
+
+MAX_REPLICA_NAME = 80
+_UNFIT = re.compile(r"[^\w.:/@\[\]-]", re.ASCII)
 
 _ERRORS: dict[Failure, tuple[int, str]] = {
     "unreachable": (502, "cannot be reached"),
@@ -29,14 +33,23 @@ class Passage:
     status: int = 0
     streamed: bool = False
     encoding: str = ""
+    replica: str = ""
     first_byte_at: float | None = None
     last_chunk: bytes = b""
     failure: Failure | None = None
 
 
 class Upstream:
-    def __init__(self, name: str, url: str, connector: aiohttp.BaseConnector, silence: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        connector: aiohttp.BaseConnector,
+        silence: float,
+        replica_header: str | None = None,
+    ) -> None:
         self._name = name
+        self._replica_header = replica_header
         self._url = URL(url)
         self._prefix = self._url.raw_path.rstrip("/")
         self._silence = silence
@@ -62,7 +75,10 @@ class Upstream:
                     async with self._request(scope, body) as response:
                         if not passage.failure:
                             limit.reschedule(None)  # From here on, each read has its own limit.
-                        await _copy(cast(EngineResponse, response), send, added, record, passage)
+                        answering = cast(EngineResponse, response)
+                        if record:
+                            passage.replica = self._replica(answering)
+                        await _copy(answering, send, added, record, passage)
                 finally:
                     watching.cancel()
         except TimeoutError:
@@ -81,6 +97,11 @@ class Upstream:
         # Otherwise the response stays unfinished. The server then closes the connection without a last
         # chunk, so that a stream that broke upstream looks broken downstream.
         return passage
+
+    def _replica(self, response: EngineResponse) -> str:
+        named = self._replica_header and response.headers.get(self._replica_header)
+        # It will be a label and part of a sentence.
+        return _UNFIT.sub("_", named[:MAX_REPLICA_NAME]) if named else response.peer
 
     def _request(self, scope: Scope, body: bytes) -> aiohttp.client._RequestContextManager:
         url = URL.build(

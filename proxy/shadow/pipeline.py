@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from dataclasses import dataclass, field
 
 import msgspec
@@ -10,21 +9,29 @@ import structlog
 
 from backends import errors
 from backends.answer import Answer
-from backends.lookup import dialect_of
-from backends.parameters import intended
-from backends.protocol import Backend, Scorer
+from backends.parameters import resolve
+from backends.protocol import Backend, ServedModel
 from backends.request import Request
-from proxy.compare.generated import compare_generated
-from proxy.config.settings import ReferenceSettings, Route
-from proxy.messages import Call, Exchange, Reason, Result
-from proxy.shadow.case import Case
+from proxy.compare.case import Case
+from proxy.compare.examine import examine
+from proxy.config.settings import NO_REFERENCE, ReferenceSettings, Route
+from proxy.evidence import GRADED, Check, Evidence
+from proxy.messages import Exchange, Reason, Result
+from proxy.shadow.budget import Budget
+from proxy.shadow.comparing import Shadow
 from proxy.shadow.contact import Contact
-from proxy.shadow.generating import generate_case
+from proxy.shadow.experiments import EXPERIMENTS_PER_MINUTE
+from proxy.shadow.generating import per_token
 from proxy.shadow.matching import match_model
+from proxy.shadow.primary import Primary
+from proxy.shadow.prompts import find_prompts
 from proxy.shadow.reading import read_answer, read_request
-from proxy.shadow.scoring import score_case
+from proxy.shadow.selftest import SelfTester
 from proxy.shadow.shelf import Shelf
 from proxy.shadow.skip import Skip
+
+# A divergence that makes it worth testing the reference again.
+DOUBTFUL = {Check.GAP: 0.03, Check.LOGPROBS: 0.03, Check.SAMPLER: 1.0}
 
 _FAILURES: dict[type[errors.BackendError], Reason] = {
     errors.Unreachable: Reason.UNREACHABLE,
@@ -38,101 +45,145 @@ _FAILURES: dict[type[errors.BackendError], Reason] = {
 
 
 @dataclass
-class Pipeline:
-    """Shadows one route's exchanges to one reference."""
-
-    route: Route
+class Reference:
     settings: ReferenceSettings
-    primary: Contact
-    reference: Contact
-    shelf: Shelf
-    _slots: asyncio.Semaphore = field(init=False)
+    contact: Contact
+    tester: SelfTester = field(default_factory=SelfTester)
+    experiments: Budget = field(default_factory=lambda: Budget(EXPERIMENTS_PER_MINUTE))
+    slots: asyncio.Semaphore = field(init=False)
 
     def __post_init__(self) -> None:
-        self._slots = asyncio.Semaphore(self.settings.concurrency)
+        self.slots = asyncio.Semaphore(self.settings.concurrency)
+
+
+@dataclass
+class Pipeline:
+    """Shadows one route's exchanges to one reference, or with none runs the checks that need none."""
+
+    route: Route
+    primary: Primary
+    reference: Reference | None
+    shelf: Shelf
+    capture: bool = False
 
     async def warm_up(self) -> None:
         """Meet the reference and load the model's files before the first exchange needs them."""
         with contextlib.suppress(errors.BackendError):
-            models = (await self.reference.backend()).models.values()
-            await self.shelf.find([model.root for model in models][:1])
+            if self.reference:
+                models = (await self.reference.contact.backend()).models.values()
+                await self.shelf.find([model.root for model in models][:1])
 
     async def shadow(self, exchange: Exchange) -> Result:
         """Never raises: whatever happens is a result with a reason."""
-        result = Result(exchange.model, self.settings.name, Reason.INTERNAL_ERROR)
+        name = self.reference.settings.name if self.reference else NO_REFERENCE
+        result = Result(exchange.model, name, Reason.INTERNAL_ERROR)
         log = structlog.get_logger().bind(id=exchange.id, model=result.model, reference=result.reference)
         try:
             await self._fill(result, exchange)
-            log.info("comparison", **msgspec.to_builtins(result.comparison))
+            log.info("comparison", **msgspec.to_builtins(result.comparison), **_failed(result.evidence))
         except Skip as skip:
-            result.reason = skip.reason
-            log.info("shadow skipped", reason=result.reason.value)
+            result.reason, failed = skip.reason, _failed(result.evidence)
+            if self.reference or failed:
+                log.info("shadow skipped", reason=result.reason.value, **failed)
         except errors.BackendError as error:
             result.reason = _FAILURES[type(error)]
             log.warning("shadow failed", reason=result.reason.value, cause=str(error))
         except Exception as error:
+            result.evidence = None
             log.error("shadow failed", reason=result.reason.value, exc_info=error)
         return result
 
     async def _fill(self, result: Result, exchange: Exchange) -> None:
         request, answer = read_request(exchange), read_answer(exchange)
-        result.primary_token_seconds = _per_token(exchange.streaming_seconds, answer)
+        result.primary_token_seconds = per_token(exchange.streaming_seconds, answer)
         if request.has_side_effects:
             raise Skip(Reason.SIDE_EFFECTS)
         if request.unmodelled:
+            result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="unmodelled")
             raise Skip(Reason.UNSUPPORTED_PARAMETER)
-        async with self._slots:
-            try:
-                await self._ask(result, request, answer)
-            except errors.Unreachable:
-                # It may be restarting. Shadows have no side effects, so asking once more is safe.
-                self.reference.forget()
-                await self._ask(result, request, answer)
-
-    async def _ask(self, result: Result, request: Request, answer: Answer) -> None:
-        backend = await self.reference.backend()
-        case = await self._normalize(request, answer, backend)
         try:
-            async with asyncio.timeout(self.settings.deadline):
-                await self._compare(result, case, backend)
-        except TimeoutError as error:
-            raise errors.TimedOut(f"no answer within the deadline of {self.settings.deadline:g} s") from error
+            await self._attempt(result, exchange, request, answer)
+        except errors.Unreachable:
+            # It may be restarting. Shadows have no side effects, so asking once more is safe.
+            if self.reference:
+                self.reference.contact.forget()
+            await self._attempt(result, exchange, request, answer)
 
-    async def _normalize(self, request: Request, answer: Answer, reference: Backend) -> Case:
+    async def _attempt(self, result: Result, exchange: Exchange, request: Request, answer: Answer) -> None:
+        primary = await self.primary.backend(answer.fingerprint)
+        obstacle: Exception = Skip(Reason.NO_REFERENCE)
+        backend = model = None
         try:
-            primary = await self.primary.backend()
-            dialect, served = primary.dialect, primary.models
-        except errors.BackendError:
-            # Typically it wants a key that only clients have.
-            dialect, served = dialect_of(answer.fingerprint), {}
+            backend, model = await self._match(request, primary)
+        except (Skip, errors.BackendError) as error:
+            obstacle = error  # The checks that need no reference still run.
+
+        case = await self._normalize(request, answer, primary, model)
+        one_replica = self.route.replica_header is None
+        prompts = await find_prompts(
+            case, self.primary, primary, one_replica=one_replica, capture=self.capture
+        )
+        result.evidence = evidence = examine(exchange, case)
+        if prompts:
+            evidence.prompt_tokens = len(prompts.own.tokens)
+            evidence.readings |= prompts.readings
+        if not (self.reference and backend and model):
+            raise obstacle
+        shadow = Shadow(
+            case, prompts, evidence, backend, model, may_score=self.reference.settings.mode == "auto"
+        )
+        async with self.reference.slots:
+            await self._ask(result, shadow, self.reference, primary)
+
+    async def _match(self, request: Request, primary: Backend) -> tuple[Backend, ServedModel]:
+        if self.reference is None:
+            raise Skip(Reason.NO_REFERENCE)
+        backend = await self.reference.contact.backend()
         name = request.model or self.route.primary.model or ""
-        model = match_model(name, served, reference.models, self.settings)
-        if model is None:
-            raise Skip(Reason.UNKNOWN_MODEL)
+        if model := match_model(name, primary.models, backend.models, self.reference.settings):
+            return backend, model
+        raise Skip(Reason.UNKNOWN_MODEL)
+
+    async def _normalize(
+        self, request: Request, answer: Answer, primary: Backend, model: ServedModel | None
+    ) -> Case:
+        name = request.model or self.route.primary.model or ""
+        served = primary.models.get(name, ServedModel(name))
         # The reference's files first: the primary's may be the very thing that is wrong.
-        files = await self.shelf.find([model.root, served[name].root if name in served else None])
-        sampling = intended(request, self.route.defaults, files.defaults if files else {})
-        return Case(request, answer, sampling, dialect.chain, model, files)
+        files = await self.shelf.find([model.root if model else None, served.root])
+        description = await self.primary.describe(primary, name)
+        dialect = primary.dialect
+        parameters = resolve(
+            request, self.route.defaults, files.defaults if files else None, dialect, description
+        )
+        chain, context = description.chain or dialect.chain, description.context or served.context
+        return Case(request, answer, parameters, files, dialect, chain, context)
 
-    async def _compare(self, result: Result, case: Case, backend: Backend) -> None:
-        if self.settings.mode == "auto" and case.files and isinstance(backend, Scorer):
-            started = time.perf_counter()
-            try:
-                result.comparison = await score_case(case, case.files, backend)
-            except Skip as skip:
-                if skip.reason not in (Reason.UNSUPPORTED_PARAMETER, Reason.UNSUPPORTED_CONTENT):
-                    raise
-            else:
-                result.reason, result.call = Reason.SCORED, Call(time.perf_counter() - started)
-                return
-        generation = await generate_case(case, backend)
-        vocabulary = case.files.vocabulary if case.files else None
-        result.comparison = compare_generated(case.answer, generation.answer, case.sampling, vocabulary)
-        first = generation.first_byte_seconds
-        streaming = None if first is None else generation.seconds - first
-        result.reason = Reason.GENERATED
-        result.call = Call(generation.seconds, first, _per_token(streaming, generation.answer))
+    async def _ask(self, result: Result, shadow: Shadow, reference: Reference, primary: Backend) -> None:
+        deadline, evidence = reference.settings.deadline, shadow.evidence
+        try:
+            async with asyncio.timeout(deadline):
+                result.comparison, result.call = await shadow.compare(reference.experiments)
+        except TimeoutError as error:
+            raise errors.TimedOut(f"no answer within the deadline of {deadline:g} s") from error
+        scored = result.comparison.mode == "score"
+        result.reason = Reason.SCORED if scored else Reason.GENERATED
+        wanted = scored and Check.LOGPROBS not in evidence.readings and self.route.replica_header is None
+        if wanted and (again := await self.primary.replay(primary, shadow.case.request)):
+            with contextlib.suppress(Skip, errors.BackendError, TimeoutError):
+                await asyncio.wait_for(shadow.add_replay(again), deadline)
+        doubt = any(
+            check in evidence.readings and evidence.readings[check].value > most
+            for check, most in DOUBTFUL.items()
+        )
+        files = shadow.case.files if shadow.scoring else None
+        evidence.self_test = await reference.tester.result(shadow.reference, shadow.model, files, doubt=doubt)
 
 
-def _per_token(streaming_seconds: float | None, answer: Answer) -> float | None:
-    return streaming_seconds / (answer.longest - 1) if streaming_seconds and answer.longest > 1 else None
+def _failed(evidence: Evidence | None) -> dict[str, object]:
+    """For the log: the checks that this one exchange plainly failed."""
+    readings = evidence.readings if evidence else {}
+    failed = {
+        check.value: each.detail for check, each in readings.items() if each.value and check not in GRADED
+    }
+    return {"failed": failed} if failed else {}

@@ -1,20 +1,20 @@
 """Having a reference score the tokens that were served."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backends.errors import BadRequest
 from backends.model.files import ModelFiles
-from backends.protocol import Scorer
+from backends.protocol import Scorer, ServedModel
 from backends.sampling import Sampling
 from backends.scores import MAX_EXTRA_IDS, ScoreRequest, Scores
 from proxy.compare import resplit
-from proxy.compare.expectation import Scored, combine, expect
-from proxy.compare.scored import compare_scored
+from proxy.compare.case import Case
+from proxy.compare.checks.structure import is_json_prefix, schema_of
+from proxy.compare.expectation import Expectation, Scored, combine
+from proxy.compare.free_text import leaves_text_free, within_strings
 from proxy.compare.served import Served, served_tokens
-from proxy.messages import Comparison, Reason
-from proxy.shadow.case import Case
+from proxy.messages import Reason
 from proxy.shadow.skip import Skip
 
 MAX_RESPLITS = 3
@@ -22,28 +22,84 @@ MAX_RESPLITS = 3
 PLAUSIBLE_END_NATS = 5.0
 
 
-async def score_case(case: Case, files: ModelFiles, scorer: Scorer) -> Comparison:
-    """Raises Skip where the served tokens or their distribution cannot be rebuilt."""
-    _check_scorable(case, scorer)
-    try:
-        prompts = files.prompt_ids(case.request)
-    except BadRequest as error:
-        raise Skip(Reason.UNSUPPORTED_CONTENT) from error
-    served = _served_choices(case, files, prompts)
-    choices = [await _score_choice(choice, case, files, scorer) for choice in served]
-    comparison = compare_scored(choices, case.sampling, case.chain, files.vocabulary)
-    comparison.prompt_mismatch = _prompt_mismatch(case, prompts)
-    return comparison
+@dataclass(frozen=True)
+class Scoring:
+    """One case and the reference that is to score it."""
 
+    case: Case
+    files: ModelFiles
+    scorer: Scorer
+    model: ServedModel
 
-def _check_scorable(case: Case, scorer: Scorer) -> None:
-    sampling = case.sampling
-    needs_more = sampling.repetition_penalty != 1 or _promotes(sampling)
-    if case.request.constrained or (needs_more and not scorer.scores_in_full):
-        raise Skip(Reason.UNSUPPORTED_PARAMETER)
-    has_ids = all(choice.token_ids for choice in case.answer.choices)
-    if case.request.media or (case.answer.has_reasoning and not has_ids):
-        raise Skip(Reason.UNSUPPORTED_CONTENT)
+    async def choices(self, prompts: list[list[int]]) -> list[Scored]:
+        """Raises Skip where the served tokens or their distribution cannot be rebuilt."""
+        self._check_scorable()
+        scored = [await self._best_split(served) for served in self._served(prompts)]
+        if not (judged := [each for each in scored if each.allowed[:, -1].any()]):
+            raise Skip(Reason.UNSUPPORTED_CONTENT)
+        return judged
+
+    async def score(self, served: Served) -> Scored:
+        sampling, files = self.case.sampling, self.files
+        repeated = served.tokens + served.prompt[::-1] if sampling.penalized and _promotes(sampling) else []
+        extra = [*dict.fromkeys([*files.end_ids, *sampling.logit_bias, *repeated])][:MAX_EXTRA_IDS]
+        scores = await self.scorer.score(ScoreRequest(self.model.name, served.prompt, served.tokens, extra))
+        if sampling.ignore_eos and not served.exact:
+            served = _first(served, _length_before_plausible_end(scores, files.end_ids))
+            scores = scores.first(len(served.tokens))
+        scored = combine(served, scores, (*files.end_ids, *sampling.stop_token_ids))
+        if self.case.request.constrained:
+            return within_strings(scored, schema_of(self.case), files.vocabulary)
+        return scored
+
+    def expect(self, scored: Scored) -> Expectation:
+        return Expectation(scored, self.case.sampling, self.case.chain)
+
+    def fits_context(self, served: Served) -> bool:
+        # vLLM cannot score without room to generate one token.
+        return len(served.prompt) + len(served.tokens) < (self.model.context or np.inf)
+
+    def _check_scorable(self) -> None:
+        case, sampling = self.case, self.case.sampling
+        needs_more = sampling.repetition_penalty != 1 or _promotes(sampling)
+        if (needs_more and not self.scorer.scores_in_full) or (
+            case.request.constrained and not _is_free_json(case)
+        ):
+            raise Skip(Reason.UNSUPPORTED_PARAMETER)
+        has_ids = all(choice.token_ids for choice in case.answer.choices)
+        if case.request.media or (case.answer.has_reasoning and not has_ids):
+            raise Skip(Reason.UNSUPPORTED_CONTENT)
+
+    def _served(self, prompts: list[list[int]]) -> list[Served]:
+        sampling, choices = self.case.sampling, []
+        for choice in self.case.answer.choices:
+            if choice.index // sampling.n >= len(prompts):
+                raise Skip(Reason.UNREADABLE_ANSWER)
+            prompt = choice.prompt_ids or prompts[choice.index // sampling.n]
+            served = served_tokens(prompt, choice, sampling, self.files.vocabulary, self.files.end_ids)
+            if self.model.context and not self.fits_context(served):
+                if (room := self.model.context - len(prompt) - 1) <= 0:
+                    raise Skip(Reason.TOO_LARGE)
+                served = _first(served, room)
+            if served.tokens and prompt:
+                choices.append(served)
+        return choices
+
+    async def _best_split(self, served: Served) -> Scored:
+        scored = await self.score(served)
+        tried: set[tuple[int, int]] = set()
+        for _ in range(MAX_RESPLITS):
+            before = self.expect(scored)
+            proposed = list(resplit.propose(scored, before, self.files.vocabulary, tried))
+            other = resplit.apply(scored.served, proposed)
+            if not proposed or not self.fits_context(other):
+                break
+            tried.update(each.identity for each in proposed)
+            trial = await self.score(other)
+            if not (kept := list(resplit.improvements(proposed, before.costs, self.expect(trial).costs))):
+                break
+            scored = trial if kept == proposed else await self.score(resplit.apply(scored.served, kept))
+        return scored
 
 
 def _promotes(sampling: Sampling) -> bool:
@@ -54,53 +110,13 @@ def _promotes(sampling: Sampling) -> bool:
     return rewards or any(bias > 0 for bias in sampling.logit_bias.values())
 
 
-def _served_choices(case: Case, files: ModelFiles, prompts: list[list[int]]) -> list[Served]:
-    choices = []
-    for choice in case.answer.choices:
-        if choice.index // case.sampling.n >= len(prompts):
-            raise Skip(Reason.UNREADABLE_ANSWER)
-        # The primary's own prompt where it shows it, so that another template is not taken for other weights.
-        prompt = choice.prompt_ids or prompts[choice.index // case.sampling.n]
-        served = served_tokens(prompt, choice, case.sampling, files.vocabulary, files.end_ids)
-        # vLLM cannot score without room to generate one token.
-        if case.model.context and (room := case.model.context - len(prompt) - 1) < len(served.tokens):
-            if room <= 0:
-                raise Skip(Reason.TOO_LARGE)
-            served = _first(served, room)
-        if served.tokens and prompt:
-            choices.append(served)
-    if not choices:
-        raise Skip(Reason.UNSUPPORTED_CONTENT)
-    return choices
-
-
-async def _score_choice(served: Served, case: Case, files: ModelFiles, scorer: Scorer) -> Scored:
-    sampling = case.sampling
-    end_ids = (*files.end_ids, *sampling.stop_token_ids)
-
-    async def score(served: Served) -> Scored:
-        repeated = served.tokens + served.prompt[::-1] if sampling.penalized and _promotes(sampling) else []
-        extra = [*dict.fromkeys([*files.end_ids, *sampling.logit_bias, *repeated])][:MAX_EXTRA_IDS]
-        scores = await scorer.score(ScoreRequest(case.model.name, served.prompt, served.tokens, extra))
-        if sampling.ignore_eos and not served.exact:
-            served = _first(served, _length_before_plausible_end(scores, files.end_ids))
-            scores = scores.first(len(served.tokens))
-        return combine(served, scores, end_ids)
-
-    scored = await score(served)
-    tried: set[tuple[int, int]] = set()
-    for _ in range(MAX_RESPLITS):
-        before = expect(scored, sampling, case.chain)
-        proposed = list(resplit.propose(scored, before, files.vocabulary, tried))
-        other = resplit.apply(scored.served, proposed)
-        if not proposed or len(other.prompt) + len(other.tokens) >= (case.model.context or np.inf):
-            break
-        tried.update(each.identity for each in proposed)
-        trial = await score(other)
-        after = expect(trial, sampling, case.chain)
-        if kept := list(resplit.improvements(proposed, before.costs, after.costs)):
-            scored = trial if kept == proposed else await score(resplit.apply(scored.served, kept))
-    return scored
+def _is_free_json(case: Case) -> bool:
+    """Whether the answer is JSON with string values that were drawn freely."""
+    wanted = case.request.shaping.get("response_format", {}).get("type")
+    # A mask moves the edge of a truncation, by an amount that only the grammar knows.
+    if wanted not in ("json_object", "json_schema") or (case.sampling.truncated and not case.sampling.greedy):
+        return False
+    return leaves_text_free(schema_of(case)) and all(is_json_prefix(c.content) for c in case.answer.choices)
 
 
 def _length_before_plausible_end(scores: Scores, end_ids: tuple[int, ...]) -> int:
@@ -114,13 +130,5 @@ def _length_before_plausible_end(scores: Scores, end_ids: tuple[int, ...]) -> in
 def _first(served: Served, count: int) -> Served:
     if count >= len(served.tokens):
         return served
-    return replace(served, tokens=served.tokens[:count], reported=served.reported[:count], assumed_end=False)
-
-
-def _prompt_mismatch(case: Case, prompts: list[list[int]]) -> bool | None:
-    shown = [choice for choice in case.answer.choices if choice.prompt_ids]
-    if shown:
-        return any(choice.prompt_ids != prompts[choice.index // case.sampling.n] for choice in shown)
-    counted = case.answer.usage.prompt_tokens
-    # With several prompts, engines differ in what they count.
-    return counted != len(prompts[0]) if counted and len(prompts) == 1 else None
+    tokens, reported = served.tokens[:count], served.reported[:count]
+    return replace(served, tokens=tokens, reported=reported, assumed_end=False, trimmed=True)

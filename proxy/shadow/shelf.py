@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import structlog
 
 from backends.errors import ModelFilesError
-from backends.model.files import ModelFiles, load_model_files
+from backends.model.files import ModelFiles
+from backends.model.loading import load_model_files
 from proxy.config.settings import Route
 
 LOAD_SECONDS = 60

@@ -10,7 +10,7 @@ from backends.bundled import network as limits
 from backends.bundled.engine import Engine
 from backends.bundled.network import Network
 from backends.errors import BadRequest
-from backends.model.files import load_model_files
+from backends.model.loading import load_model_files
 from backends.request import parse_request
 from backends.scores import ScoreRequest
 from tests.support import tiny

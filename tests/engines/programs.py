@@ -24,7 +24,14 @@ VLLM_ENVIRONMENT = {
     "VLLM_HOST_IP": LOOPBACK,
     "GLOO_SOCKET_IFNAME": "lo",
 }
-VLLM_FLAGS = ("--max-model-len", "2048", "--enforce-eager")
+VLLM_FLAGS = (
+    "--max-model-len",
+    "2048",
+    "--enforce-eager",
+    "--enable-auto-tool-choice",
+    "--tool-call-parser",
+    "hermes",
+)
 # llama-server's own defaults are temperature 0.8, top-k 40, top-p 0.95 and min-p 0.05.
 NEUTRAL_SAMPLER = ("--temp", "1", "--top-k", "0", "--top-p", "1", "--min-p", "0")
 
@@ -67,7 +74,20 @@ def vllm(*flags, model=SMOL):
 def llamacpp(*flags, weights=HOME / "F32.gguf", sampler=NEUTRAL_SAMPLER, port=None):
     port = port or free_port()
     command = [HOME / "llamacpp/bin/llama-server", "-m", weights, "--host", LOOPBACK, "--port", port]
-    return server([*command, "-c", 4096, "-t", 2, *sampler, *flags], port, "/health")
+    return server([*command, "-c", 8192, "-np", 8, "-t", 2, *sampler, *flags], port, "/health")
+
+
+@contextlib.contextmanager
+def ollama(*modelfile):
+    """Ollama with the test model imported as `smol`, and these further lines in its Modelfile."""
+    port, program = free_port(), HOME / "ollama/bin/ollama"
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {"OLLAMA_HOST": f"{LOOPBACK}:{port}", "OLLAMA_NO_CLOUD": "1", "HOME": folder}
+        with server([program, "serve"], port, "/api/version", environment) as url:
+            Path(folder, "Modelfile").write_text("\n".join([f"FROM {HOME / 'F16.gguf'}", *modelfile]))
+            create = [program, "create", "smol", "-f", Path(folder, "Modelfile")]
+            subprocess.run(create, env=os.environ | environment, check=True, capture_output=True)
+            yield url
 
 
 @contextlib.contextmanager

@@ -20,12 +20,12 @@ CHAT = "/v1/chat/completions"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.02):
     """The first true value of `condition()`. The limit is a guard against hanging, not a measurement."""
     give_up = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < give_up, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -51,7 +51,7 @@ class Command:
                 stdout=log,
                 stderr=log,
                 cwd=folder,
-                env=os.environ | (env or {}),
+                env=os.environ | {"XDG_DATA_HOME": str(folder)} | (env or {}),
             )
         until(lambda: self.events("serving") or self.process.poll() is not None, 300)
         assert self.events("serving"), self.log

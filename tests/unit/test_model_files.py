@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from backends.errors import BadRequest
-from backends.model.files import load_model_files
+from backends.model.loading import load_model_files
 from backends.model.template import ChatTemplate
 from backends.model.vocabulary import Vocabulary
 from backends.request import parse_request

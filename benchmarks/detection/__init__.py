@@ -1,0 +1,1 @@
+"""Every fault and healthy control, on real engines. `python -m benchmarks.detection --help`"""

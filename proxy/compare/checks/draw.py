@@ -1,0 +1,117 @@
+"""Were the served tokens drawn as intended, from the reference's distribution?
+
+Where an answer ends is judged apart from what it says, so that a missed end token is never taken for
+other weights, nor the other way round.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from backends.sampler import Floats
+from proxy.compare.case import Case
+from proxy.compare.expectation import Expectation, Mask, Scored
+from proxy.compare.fits import Trial, is_sharp, sharpened, untruncated
+from proxy.evidence import Check, Draws, Reading, Readings
+
+# The hypotheses are tried on this many positions at most: one answer can only prove so much.
+MOST_TRIED = 256
+# An end token is ignored, or drawn out of turn, where its chance is beyond these.
+SURE_END, UNLIKELY_END = 0.5, 1e-5
+# A token is out of reach where all that is as unlikely has less than this chance, even when drawn freely.
+OUT_OF_REACH = 2e-4
+# Each such token counts for how far out it is, up to a limit that one alone cannot pass.
+MOST_NATS_OUT, CORRUPT_NATS, CORRUPT_SPAN = 4.0, 6.0, 8
+ENDED = Reading(-10.0)
+
+
+def check_draws(choices: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
+    readings: Readings = {}
+    bodies = []
+    for scored in choices:
+        is_end = np.isin(scored.candidates.ids, list(scored.history.end_ids))
+        judged = np.ones(len(is_end), dtype=np.bool_)
+        if not case.request.constrained and not case.sampling.ignore_eos:
+            ending, ends = _check_ending(scored, is_end, case)
+            readings = ending | readings
+            # Past an end token that left no text, the context is no longer known.
+            judged = np.cumsum(ends > SURE_END) <= (len(ends) if scored.served.exact else 0)
+        if (body := scored.restricted(~is_end, judged)).allowed[:, -1].any():
+            bodies.append(body)
+    if not bodies:
+        return readings, None
+    more, draws = _check_bodies(bodies, case)
+    return readings | more, draws
+
+
+def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, Floats]:
+    """Also gives the chance of an end at each position."""
+    # Lenient with greedy decoding, so that noise in the model is no missed end.
+    sampling = untruncated(case.sampling, 0.3 if is_sharp(case.sampling) else case.sampling.temperature)
+    masses = Expectation(scored, sampling, case.chain).masses
+    ends, ended = (masses * is_end).sum(axis=1), bool(is_end[-1, -1])
+    readings: Readings = {}
+    if ended and case.files:
+        # Engines also end at special tokens that the model's files do not list as end tokens.
+        special = np.isin(scored.candidates.ids[-1], list(case.files.vocabulary.special_ids)) | is_end[-1]
+        readings[Check.EARLY_END] = Reading(bool(masses[-1] @ special < UNLIKELY_END))
+
+    # The likelihood ratio of an engine that never ends where it should. Truncation may remove any other end.
+    likely = np.where(ends > SURE_END, np.minimum(ends, 0.999), 0)
+    passed_over = float(-np.log1p(-likely[: len(ends) - ended]).sum())
+    if (ended and likely[-1]) or (scored.served.trimmed and passed_over):
+        readings[Check.MISSED_END] = ENDED
+    elif passed_over:
+        readings[Check.MISSED_END] = Reading(passed_over)
+    return readings, ends
+
+
+def _check_bodies(bodies: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
+    sharp, sampling = is_sharp(case.sampling), sharpened(case.sampling)
+    readings = {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
+    trials = [Trial(_excerpt(body), case) for body in bodies[:4]]
+    trials = [trial for trial in trials if trial.intended.visible.any()]
+    if sharp:
+        views = [Expectation(body, sampling, case.chain) for body in bodies]
+        readings[Check.GAP] = Reading(float(np.concatenate([view.gaps[view.used] for view in views]).mean()))
+    if not trials:
+        return readings, None
+
+    fits, residuals = np.array([trial.run() for trial in trials]).transpose(1, 0, 2)
+    excess = variance = shortfall = 0.0
+    for view in (trial.intended for trial in trials):
+        spread = (view.masses * view.surprisals**2).sum(axis=1) - (view.masses * view.surprisals).sum(
+            axis=1
+        ) ** 2
+        likelihood = np.exp(view.logprobs)
+        excess += float(view.excess.sum())
+        variance += float(spread[view.visible].sum())
+        shortfall += float(((view.masses * likelihood).sum(axis=1) - likelihood[:, -1])[view.visible].sum())
+    tokens = sum(int(trial.intended.visible.sum()) for trial in trials)
+    temperature = min(sampling.temperature, 1.0)
+    if not sharp:
+        readings[Check.SAMPLER] = Reading(excess / tokens)
+        readings[Check.NOISE] = Reading(shortfall / tokens * temperature)
+    summary = fits.sum(axis=0).tolist(), residuals.mean(axis=0).tolist()
+    return readings, Draws(sharp, tokens, temperature, *summary, excess, variance)
+
+
+def _excerpt(scored: Scored) -> Scored:
+    spare = int(np.flatnonzero(scored.allowed[:, -1])[-1]) + 1 - MOST_TRIED
+    # From anywhere in a long answer, since some faults grow with the position.
+    start = sum(scored.served.tokens[:16]) % spare if spare > 0 else 0
+    return scored.rows(start, min(start + MOST_TRIED, len(scored.allowed)))
+
+
+def _is_corrupt(scored: Scored, case: Case) -> bool:
+    """Several tokens close together that not even the freest draw would reach."""
+    view = Expectation(scored, untruncated(case.sampling, max(case.sampling.temperature, 0.7)), case.chain)
+    as_unlikely = (view.masses * (view.logprobs <= view.logprobs[:, -1:])).sum(axis=1)
+    chance = as_unlikely + np.exp(view.logprobs[:, -1])
+    nats = np.where(view.used, np.log(OUT_OF_REACH / np.maximum(chance, 1e-12)), 0).clip(0, MOST_NATS_OUT)
+    if not scored.served.exact and case.files:
+        # Other scripts re-encode too badly to tell. Junk that begins in plain text still shows.
+        plain = np.cumprod([case.files.vocabulary.piece(token).isascii() for token in scored.served.tokens])
+        nats[int(plain.sum()) + 4 :] = 0
+        nats *= plain.sum() >= min(len(plain), 4)
+    return bool(np.convolve(nats, np.ones(CORRUPT_SPAN)).max() > CORRUPT_NATS)

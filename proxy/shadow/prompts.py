@@ -1,0 +1,61 @@
+"""Finding out which prompt the primary read."""
+
+from dataclasses import dataclass
+
+from backends.errors import BadRequest
+from backends.model.vocabulary import Vocabulary
+from backends.protocol import Backend
+from proxy.compare.case import Case
+from proxy.compare.checks.prompt import Prompt
+from proxy.evidence import Check, Readings
+from proxy.shadow.primary import Primary
+
+
+@dataclass(frozen=True)
+class Prompts:
+    own: Prompt
+    """The model's first prompt for the request."""
+    to_score: list[list[int]]
+    """The primary's where it shows them, so that another template is not taken for other weights."""
+    readings: Readings
+
+    @property
+    def wrong(self) -> bool:
+        return any(reading.value for reading in self.readings.values())
+
+    @property
+    def unknowable(self) -> bool:
+        """The primary read something else, and did not show what."""
+        unseen = (Check.PROMPT_LENGTH, Check.TRUNCATION)
+        return any(self.readings[check].value for check in unseen if check in self.readings)
+
+
+async def find_prompts(
+    case: Case, primary: Primary, backend: Backend, *, one_replica: bool, capture: bool
+) -> Prompts | None:
+    """None where the model's files cannot make a prompt of the request."""
+    if case.files is None or case.request.media:
+        return None
+    try:
+        prompts = case.files.prompt_ids(case.request)
+    except BadRequest:
+        return None
+    own = Prompt(case.request, case.files, prompts[0], case.context, capture)
+    # With several prompts or choices, engines differ in what they count.
+    counted = case.answer.usage.prompt_tokens if len(case.answer.choices) == 1 else None
+    shown = case.answer.choices[0].prompt_ids
+    if shown is None and len(prompts) == 1 and (counted or one_replica):
+        rendered = await primary.render(backend, case.request)
+        shown = _tokens_of(rendered, case.files.vocabulary) if isinstance(rendered, str) else rendered
+        cut = case.context is not None and shown is not None and len(shown) > case.context
+        if shown and shown != own.tokens and counted and counted != len(shown) and not cut:
+            shown = None
+            if one_replica and counted == len(own.tokens):
+                primary.distrust_rendering()
+    return Prompts(own, [shown or prompts[0], *prompts[1:]], own.check(shown, counted))
+
+
+def _tokens_of(text: str, vocabulary: Vocabulary) -> list[int]:
+    """As an engine reads its own rendering: with a BOS in front, unless the text has one."""
+    plain, marked = vocabulary.encode(text), vocabulary.encode(text, add_special_tokens=True)
+    return plain if plain[:1] == marked[:1] else marked

@@ -1,0 +1,1 @@
+"""From evidence to verdicts: sequential tests, and the cause behind an alarm. No I/O."""

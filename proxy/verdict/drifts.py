@@ -1,0 +1,111 @@
+"""From the alarms that ring to the drifts that are reported, one for each cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import get_args
+
+from proxy.evidence import Cause, Check
+from proxy.verdict.alarm import Alarm
+from proxy.verdict.baseline import Tolerances
+from proxy.verdict.exact import explain_check
+from proxy.verdict.explanation import ADVICE, Explanation, Record
+from proxy.verdict.forward import explain_draws
+from proxy.verdict.rules import FORWARD, RULES
+from proxy.verdict.verdict import Drift
+from proxy.verdict.watch import ALL, Part, Watch, parts_of
+
+# Other traffic is taken to be unaffected once there is this much of it.
+ENOUGH_TO_CLEAR_A_PART = 5
+_PLACES = {"replica": "on replica {}", "prompt_length": "with prompts of {}", "delivery": "in {} answers"}
+
+Ringing = list[tuple[Check, Part, Alarm]]
+
+
+def find_drifts(
+    watch: Watch, ringing: Ringing, records: Sequence[Record], tolerances: Tolerances
+) -> list[Drift]:
+    groups: dict[Check | None, Ringing] = defaultdict(list)
+    for item in ringing:
+        groups[None if item[0] in FORWARD else item[0]].append(item)
+    drifts: dict[Cause, Drift] = {}
+    for check, group in groups.items():
+        # It may turn out to be a symptom of what another check is about to find.
+        if check and any(
+            watch.suspects(c) for c, rule in RULES.items() if c in FORWARD and check in rule.masks
+        ):
+            continue
+        drift = _drift(check, group, watch, records, tolerances)
+        first = drifts.setdefault(drift.cause, drift)
+        if first is not drift:
+            first.checks += drift.checks
+            first.severity = max(first.severity, drift.severity)
+    return [drifts[cause] for cause in get_args(Cause) if cause in drifts]
+
+
+def _drift(
+    check: Check | None, group: Ringing, watch: Watch, records: Sequence[Record], tolerances: Tolerances
+) -> Drift:
+    checks = {each for each, _, _ in group}
+    onset, peak = min(alarm.onset for *_, alarm in group), max(alarm.peak_at for *_, alarm in group)
+    since = [record for record in records if onset <= record.evidence.at <= peak] or list(records)
+    where: dict[str, list[str]] = defaultdict(list)
+    for part in _confined_to(group, watch, since):
+        where[part.dimension].append(part.value)
+    inside = [
+        record
+        for record in since
+        if all(part.value in where.get(part.dimension, [part.value]) for part in parts_of(record.evidence))
+    ]
+    explanation = explain_check(check, inside) if check else explain_draws(inside, checks, tolerances)
+    if not check and explanation.cause != "sampling" and "delivery" in where:
+        # Engines generate alike for both. Only the way to text differs.
+        claim = "changes the text on its way out: it does not fit the reference"
+        explanation = replace(explanation, cause="decoding", claim=claim, confirmed=False, rivals=())
+    share = min(explanation.affected / len(since), 1.0)
+    began = datetime.fromtimestamp(onset, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return Drift(
+        cause=explanation.cause,
+        sentence=_sentence(explanation, share, where, began),
+        severity="severe" if explanation.severe else "mild",
+        share=round(share, 3),
+        since=began,
+        confirmed=explanation.confirmed,
+        rivals=explanation.rivals,
+        where=dict(where),
+        checks=sorted(checks),
+    )
+
+
+def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Iterator[Part]:
+    """The parts that ring, in each dimension where another part has had traffic and is quiet."""
+    checks, ringing = {check for check, _, _ in group}, {part for _, part, _ in group} - {ALL}
+    counts: dict[Part, int] = defaultdict(int)
+    for record in records:
+        for part in parts_of(record.evidence) if not checks.isdisjoint(record.readings) else ():
+            counts[part] += 1
+
+    def is_quiet(part: Part) -> bool:
+        return all(part not in watch.alarms[check] or watch.alarms[check][part].quiet for check in checks)
+
+    for dimension in _PLACES:
+        parts = [part for part in counts if part.dimension == dimension]
+        if sum(counts[part] for part in parts if is_quiet(part)) >= ENOUGH_TO_CLEAR_A_PART:
+            yield from sorted(ringing.intersection(parts))
+
+
+def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], since: str) -> str:
+    places = "".join(
+        ", " + _PLACES[dimension].format(" and ".join(values)) for dimension, values in where.items()
+    )
+    if explanation.rivals:
+        certainty = f"The cause is one of {', '.join(explanation.rivals)}"
+    else:
+        certainty = (
+            f"The cause, {explanation.cause}, is {'confirmed' if explanation.confirmed else 'suspected'}"
+        )
+    severity, percent = "severe" if explanation.severe else "mild", f"{share:.{0 if share >= 0.01 else 1}%}"
+    extent = f"This is {severity} and has affected {percent} of checked traffic since {since}{places}"
+    advice = explanation.advice or ADVICE[explanation.cause]
+    return f"The primary {explanation.claim}. {extent}. {certainty}. {advice}"

@@ -1,0 +1,197 @@
+"""The verdict on one model and reference, from the results of its shadows."""
+
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from proxy.evidence import Cause, Check, Evidence, SelfTest
+from proxy.messages import Reason, Result
+from proxy.verdict.assurance import RECENT, assure
+from proxy.verdict.baseline import ENOUGH_TO_TIGHTEN, Baseline, Tolerances, measure, tolerances_of
+from proxy.verdict.drifts import find_drifts
+from proxy.verdict.exact import describe_parameters, differing_parameters
+from proxy.verdict.explanation import Record
+from proxy.verdict.rules import NEED_THE_REFERENCE
+from proxy.verdict.verdict import Verdict
+from proxy.verdict.watch import Watch
+
+REMEMBERED = 1500
+STALE_SECONDS = 1800
+FAILURES_TO_BE_DOWN = 2
+KNOWN_FINGERPRINTS = 32
+
+Baselines = Callable[[tuple[str, str, str]], Baseline | None]
+
+
+class Refused(Exception):
+    """A baseline cannot be made now. The message says why."""
+
+
+class Judge:
+    def __init__(self, model: str, baselines: Baselines) -> None:
+        self.watch = Watch()
+        self.tolerances = Tolerances()
+        self._model = model
+        self._baselines = baselines
+        self._records: deque[Record] = deque(maxlen=REMEMBERED)
+        self._fingerprints: deque[str] = deque(maxlen=KNOWN_FINGERPRINTS)
+        self._changed_at = 0.0
+        self._primary = ""
+        self._self_test: SelfTest | None = None
+        self._failures = 0
+        self._last_reason: Reason | None = None
+
+    def enter(self, result: Result, pairs: int = 1) -> None:
+        """`pairs` is how many judges share the one false alarm a year."""
+        compared = result.reason.outcome == "compared"
+        if compared or (result.reason.outcome == "failed" and result.reason is not Reason.REJECTED):
+            self._failures, self._last_reason = 0 if compared else self._failures + 1, result.reason
+        elif result.reason is Reason.NO_REFERENCE:
+            self._last_reason = result.reason
+        if evidence := result.evidence:
+            self._note_engines(evidence)
+            readings = self.tolerances.readings(evidence)
+            if self._self_test is None or self._self_test.problem:
+                readings = {
+                    check: each for check, each in readings.items() if check not in NEED_THE_REFERENCE
+                }
+            readings = self.watch.observe(evidence, readings, self.tolerances, pairs)
+            self._records.append(Record(evidence, readings, compared))
+
+    def verdict(self, now: float) -> Verdict:
+        blind = self._why_blind(now)
+        ringing = [
+            (check, part, alarm)
+            for check, part, alarm in self.watch.each()
+            if alarm.ringing
+            and now - alarm.last_at < STALE_SECONDS
+            and not (blind and check in NEED_THE_REFERENCE)
+        ]
+        drifts = find_drifts(self.watch, ringing, self._records, self.tolerances)
+        assurance = assure(self._since_last_change(), self.tolerances)
+        building = [
+            check for check, _, a in self.watch.each() if a.building and now - a.last_at < STALE_SECONDS
+        ]
+        mounting = f"Evidence of drift is mounting in the `{building[0]}` check." if building else None
+        doubt = blind or mounting or assurance.doubt
+        verdict = Verdict(
+            verdict="drift" if drifts else "inconclusive" if doubt else "ok",
+            causes=[drift.cause for drift in drifts],
+            summary=" ".join(drift.sentence for drift in drifts) or doubt or "",
+            drifts=drifts,
+            calibrated=self.tolerances.baseline is not None,
+            accepted=self.tolerances.accepted,
+            unverified=assurance.unverified,
+        )
+        if verdict.verdict == "ok":
+            verdict.ruled_out = assurance.ruled_out
+            verdict.summary = _assurance_sentence(verdict)
+        self._add_notes(verdict)
+        return verdict
+
+    def baseline(self, now: float, accept: Collection[Cause] = ()) -> Baseline:
+        """What the recent traffic measured, as the new normal."""
+        verdict = self.verdict(now)
+        if unaccepted := [cause for cause in verdict.causes if cause not in accept]:
+            raise Refused(f"the verdict is drift; fix or accept {', '.join(unaccepted)} first")
+        if verdict.verdict == "inconclusive" or self._why_blind(now):
+            raise Refused(f"the verdict is inconclusive: {self._why_blind(now) or verdict.summary}")
+        onset = min((alarm.onset for *_, alarm in self.watch.each() if alarm.ringing), default=0)
+        evidence = [record.evidence for record in self._since_last_change() if record.evidence.at >= onset]
+        if len(evidence) < ENOUGH_TO_TIGHTEN:
+            raise Refused(f"a baseline needs {ENOUGH_TO_TIGHTEN} exchanges, and there are {len(evidence)}")
+        earlier = self.tolerances.baseline
+        signatures = set(earlier.template_signatures if earlier else ())
+        for each in evidence if "template" in verdict.causes else ():
+            signatures.update(*(reading.signatures for reading in each.readings.values()))
+        model, primary, reference = self._key()
+        return Baseline(
+            model=model,
+            primary=primary,
+            reference=reference,
+            saved_at=datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            levels=measure(evidence),
+            accepted=tuple(sorted({*self.tolerances.accepted, *verdict.causes})),
+            template_signatures=tuple(sorted(signatures)),
+        )
+
+    def recalibrate(self) -> None:
+        """Start again from the baseline that has just been saved."""
+        onset = min((alarm.onset for *_, alarm in self.watch.each() if alarm.ringing), default=0)
+        self._look_up_tolerances()
+        self.watch.forget(Check)
+        kept = [record for record in self._records if record.evidence.at >= onset]
+        self._records.clear()
+        self._records.extend(replace(each, readings=self.tolerances.readings(each.evidence)) for each in kept)
+
+    def _note_engines(self, evidence: Evidence) -> None:
+        # Some engines leave the fingerprint out of streams.
+        if evidence.fingerprint or not self._primary:
+            self._primary = evidence.build
+        if evidence.fingerprint and evidence.fingerprint not in self._fingerprints:
+            self._changed_at = evidence.at if self._fingerprints else 0
+            self._fingerprints.append(evidence.fingerprint)
+        if (test := evidence.self_test) and test != self._self_test:
+            # What a broken or another reference said is no evidence about the primary.
+            self._changed_at = evidence.at if self._self_test else self._changed_at
+            self._self_test = test
+            self.watch.forget(NEED_THE_REFERENCE)
+        self._look_up_tolerances()
+
+    def _look_up_tolerances(self) -> None:
+        baseline = self._baselines(self._key())
+        if baseline is not self.tolerances.baseline:
+            self.tolerances = tolerances_of(baseline) if baseline else Tolerances()
+
+    def _key(self) -> tuple[str, str, str]:
+        return self._model, self._primary, self._self_test.build if self._self_test else ""
+
+    def _since_last_change(self) -> list[Record]:
+        cleared, changed = self.watch.healthy_since, self._changed_at
+        return [
+            record
+            for record in self._records
+            if record.evidence.at > cleared and record.evidence.at >= changed
+        ]
+
+    def _why_blind(self, now: float) -> str | None:
+        """Why nothing can be said now that depends on the reference."""
+        if self._last_reason is Reason.NO_REFERENCE:
+            return "There is no reference, so only the checks that need none are run."
+        if self._failures >= FAILURES_TO_BE_DOWN:
+            return f"The reference is failing ({self._last_reason})."
+        if self._self_test and self._self_test.problem:
+            return f"The reference fails its self-test: {self._self_test.problem}."
+        if self._records and now - self._records[-1].evidence.at > STALE_SECONDS:
+            return f"Nothing has been compared for {STALE_SECONDS // 60} minutes."
+        return None
+
+    def _add_notes(self, verdict: Verdict) -> None:
+        recent = self._since_last_change()[-RECENT // 10 :]
+        tables = [record.evidence.parameters for record in recent]
+        verdict.parameters = max(
+            reversed(tables), key=lambda rows: any(row.differs for row in rows), default=()
+        )
+        if (rows := differing_parameters(recent)) and "sampling" not in verdict.causes:
+            verdict.notes.append(f"By the primary's own account, {describe_parameters(rows)[0]}.")
+        if any(row.intended_from == "unknown" for row in verdict.parameters):
+            verdict.notes.append("The model's files were not found; name them with --model.")
+        if self._self_test and self._self_test.build == self._primary != "openai":
+            verdict.notes.append(f"Both sides run {self._primary}, so a bug in it would go unseen.")
+        if self._changed_at and verdict.verdict == "inconclusive":
+            verdict.notes.append("An engine has changed, so the evidence from before does not count.")
+        seeded = [record.evidence.source for record in recent if record.evidence.seeded]
+        if len(set(seeded)) < len(seeded) / 2:
+            verdict.notes.append(
+                "Sampled requests share a seed, so only the first few count towards an alarm."
+            )
+
+
+def _assurance_sentence(verdict: Verdict) -> str:
+    shifts = " and ".join(
+        f"{name.replace('_', ' ')} over {bound:g}" for name, bound in verdict.ruled_out.items()
+    )
+    basis = "the baseline's tolerances" if verdict.calibrated else "the default tolerances"
+    unverified = f" Not verified: {', '.join(verdict.unverified)}." if verdict.unverified else ""
+    return f"Within {basis}. The evidence rules out {shifts}.{unverified}"

@@ -1,0 +1,45 @@
+"""What is said of one model and reference. `/api/status` shows these as they are."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from backends.parameters import Parameter
+from proxy.evidence import Cause, Check
+
+State = Literal["ok", "inconclusive", "drift"]
+STATES: tuple[State, ...] = ("ok", "inconclusive", "drift")
+"""From best to worst."""
+
+
+class Drift(Struct, kw_only=True):
+    cause: Cause
+    sentence: str
+    severity: Literal["mild", "severe"]
+    share: float
+    """Of the exchanges that were checked since it began."""
+    since: str
+    confirmed: bool
+    rivals: tuple[Cause, ...]
+    where: dict[str, list[str]]
+    """The replicas, prompt lengths or kinds of delivery that it is confined to."""
+    checks: list[Check]
+
+
+class Verdict(Struct, kw_only=True):
+    verdict: State
+    causes: list[Cause] = []
+    summary: str
+    drifts: list[Drift] = []
+    ruled_out: dict[str, float] = {}
+    calibrated: bool = False
+    accepted: tuple[Cause, ...] = ()
+    unverified: list[str] = []
+    notes: list[str] = []
+    parameters: tuple[Parameter, ...] = ()
+    """Of a recent request: one where the engine differs from what was intended, if there is one."""
+
+
+def worst(verdicts: Iterable[Verdict]) -> State:
+    return max((each.verdict for each in verdicts), key=STATES.index, default="inconclusive")

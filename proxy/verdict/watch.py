@@ -1,0 +1,143 @@
+"""One pair's detectors: an alarm for each check, on all its traffic and on each part of it."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from backends.sampler import Floats
+from proxy.evidence import Check, Evidence, Reading, Readings
+from proxy.verdict import bets
+from proxy.verdict.alarm import Alarm, threshold
+from proxy.verdict.baseline import Tolerances
+from proxy.verdict.rules import FORWARD, RULES
+
+MAX_REPLICAS = 64
+REMEMBERED = 4096
+BANDS = {512: "under 512 tokens", 4096: "512 to 4,095 tokens", 32768: "4,096 to 32,767 tokens"}
+LONGEST_BAND = "32,768 tokens or more"
+# How much less each further exchange counts that is identical, from one chat, or drawn with one seed.
+REPEAT_DECAY = 0.5
+CHAT_DECAY, CHAT_FLOOR = 0.8, 0.25
+SEED_DECAY = 0.93
+
+
+class Part(NamedTuple):
+    dimension: Literal["all", "replica", "prompt_length", "delivery"]
+    value: str = ""
+
+
+ALL = Part("all")
+
+
+def parts_of(evidence: Evidence) -> tuple[Part, ...]:
+    band = next((name for limit, name in BANDS.items() if evidence.prompt_tokens < limit), LONGEST_BAND)
+    delivery = "streamed" if evidence.streamed else "whole"
+    return ALL, Part("replica", evidence.replica), Part("prompt_length", band), Part("delivery", delivery)
+
+
+def share_of_budget(part: Part, parts: int, pairs: int) -> float:
+    """Of the one false alarm a year. The whole traffic has half of a check's, and its parts the rest."""
+    return 1 / (pairs * len(Check) * 2 * (1 if part == ALL else parts - 1))
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.alarms: dict[Check, dict[Part, Alarm]] = {check: {} for check in Check}
+        self.healthy_since = 0.0
+        """When the last fault that has cleared was last seen."""
+        self._parts: OrderedDict[Part, None] = OrderedDict()
+        self._seen: OrderedDict[int, int] = OrderedDict()
+
+    def each(self) -> Iterator[tuple[Check, Part, Alarm]]:
+        return ((check, *item) for check, alarms in self.alarms.items() for item in alarms.items())
+
+    def suspects(self, check: Check) -> bool:
+        return any(alarm.ringing or alarm.building for alarm in self.alarms[check].values())
+
+    def forget(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            self.alarms[check].clear()
+        self._seen.clear()
+
+    def observe(self, evidence: Evidence, readings: Readings, tolerances: Tolerances, pairs: int) -> Readings:
+        """Returns the readings that nothing masked."""
+        parts = self._admit(parts_of(evidence))
+        weight = self._weight(evidence)
+        masked: set[Check] = set()
+        for check, rule in RULES.items():
+            passed = check in readings and check not in FORWARD and not readings[check].value
+            if rule.masks and not passed and self._masks(check):
+                masked |= rule.masks
+        readings = {check: reading for check, reading in readings.items() if check not in masked}
+        for check, reading in readings.items():
+            # An alarm that has seen nothing but passes is as good as none.
+            if reading.value or check in FORWARD or self.alarms[check]:
+                log_e = _bets(check, reading, evidence, tolerances)
+                for part in parts:
+                    limit = threshold(share_of_budget(part, len(self._parts), pairs))
+                    self._enter(check, part, log_e, evidence.at, limit, 1 if RULES[check].certain else weight)
+        return readings
+
+    def _masks(self, check: Check) -> bool:
+        if check in FORWARD:
+            return any(alarm.ringing for alarm in self.alarms[check].values())
+        return self.suspects(check)
+
+    def _enter(self, check: Check, part: Part, log_e: Floats, at: float, limit: float, weight: float) -> None:
+        alarms = self.alarms[check]
+        alarm = alarms.get(part) or alarms.setdefault(part, Alarm(len(log_e)))
+        rang = any(each.ringing for each in alarms.values())
+        alarm.observe(log_e, at, limit, weight)
+        if alarm.ringing and not rang:
+            for masked in RULES[check].masks:
+                self.alarms[masked].clear()
+        if alarm.cleared:
+            del alarms[part]
+            self.healthy_since = max(self.healthy_since, alarm.peak_at)
+            self._after_clearing(check, part)
+
+    def _after_clearing(self, check: Check, part: Part) -> None:
+        """Drop what the fault left behind in detectors that it did not set off."""
+        for other, where, alarm in list(self.each()):
+            related = other == check or {other, check} <= FORWARD
+            if related and alarm.building and not alarm.ringing and part in (ALL, where):
+                del self.alarms[other][where]
+        self._seen.clear()
+
+    def _admit(self, parts: tuple[Part, ...]) -> tuple[Part, ...]:
+        for part in parts:
+            self._parts[part] = None
+            self._parts.move_to_end(part)
+        replicas = [part for part in self._parts if part.dimension == "replica"]
+        if len(replicas) > MAX_REPLICAS:
+            ringing = {part for _, part, alarm in self.each() if alarm.ringing}
+            leaving = min(replicas[:-1], key=lambda part: part in ringing)
+            del self._parts[leaving]
+            for alarms in self.alarms.values():
+                alarms.pop(leaving, None)
+        return parts
+
+    def _weight(self, evidence: Evidence) -> float:
+        repeats = self._count(evidence.identity)
+        if repeats or evidence.source is None:
+            return REPEAT_DECAY**repeats
+        earlier = self._count(evidence.source)
+        return SEED_DECAY**earlier if evidence.seeded else max(CHAT_DECAY**earlier, CHAT_FLOOR)
+
+    def _count(self, key: int) -> int:
+        earlier = self._seen.pop(key, 0)
+        self._seen[key] = min(earlier + 1, 1000)
+        if len(self._seen) > REMEMBERED:
+            self._seen.popitem(last=False)
+        return earlier
+
+
+def _bets(check: Check, reading: Reading, evidence: Evidence, tolerances: Tolerances) -> Floats:
+    tolerance = tolerances.limits[check]
+    if check is Check.SAMPLER and evidence.draws:
+        return bets.on_sampler(evidence.draws, tolerance, noisy="model" in tolerances.accepted)
+    if check is Check.NOISE and evidence.draws:
+        return bets.on_noise(evidence.draws, tolerance, tolerances.limits[Check.SAMPLER])
+    if check is Check.MISSED_END:
+        return bets.on_ratio(reading.value)
+    return (bets.on_mean if check in FORWARD else bets.on_rate)(reading.value, tolerance)

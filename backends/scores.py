@@ -18,6 +18,8 @@ class ScoreRequest(Struct, frozen=True):
     answer: list[Count]
     extra_ids: list[Count] = []
     """Tokens to report at every position, however unlikely."""
+    default_rope: bool = False
+    """Score as an engine would that lost the model's RoPE settings. Only the bundled engine can."""
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def engine(
 
 @app.command()
 def demo() -> None:
-    """Watch Driftline compare two small real engines on this machine."""
+    """Watch Driftline pass a healthy engine and then catch a fault in it, on this machine."""
     from proxy.offline.demo import run_demo
 
     run_demo()

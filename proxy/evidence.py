@@ -45,6 +45,7 @@ class Check(StrEnum):
     SPECIAL_TOKEN = "special_token"
 
     TOOL_CALL = "tool_call"
+    FORCED_CALL = "forced_call"
     FORMAT = "format"
     LOOP = "loop"
 

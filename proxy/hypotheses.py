@@ -1,4 +1,4 @@
-"""The faults that every scored answer is tried under. Only the sampler changes, so no pass is repeated."""
+"""The faults that every scored answer is tried under. Nearly all reuse its one forward pass."""
 
 from typing import NamedTuple
 
@@ -61,8 +61,10 @@ _BLURS += [
 ]
 _BLURS += [Hypothesis("uneven", width) for width in (0.15, 0.22, 0.3, 0.4, 0.55, 0.8, 1.2)]
 
-HYPOTHESES = (*_SAMPLERS, *_NOISES, *_BLURS, Hypothesis("junk", 0.1))
+HYPOTHESES = (*_SAMPLERS, *_NOISES, *_BLURS, Hypothesis("junk", 0.1), Hypothesis("rope"))
 SAMPLERS = slice(0, len(_SAMPLERS))
 NOISES = slice(SAMPLERS.stop, SAMPLERS.stop + len(_NOISES))
 BLURS = slice(NOISES.stop, NOISES.stop + len(_BLURS))
 JUNK = BLURS.stop
+ROPE = JUNK + 1
+"""It needs a forward pass of its own, so it is tried on a few answers only."""

@@ -62,6 +62,8 @@ class Engine:
     async def score(self, ask: ScoreRequest) -> ScoreReply:
         if not ask.answer or len(ask.extra_ids) > MAX_EXTRA_IDS:
             raise BadRequest(f"`answer` needs a token, and `extra_ids` may have {MAX_EXTRA_IDS} at most")
+        if ask.default_rope and not self.network.default_rope:
+            raise BadRequest("the model has no RoPE settings to lose")
         self._check_fit(ask.prompt, len(ask.answer))
         self._check_ids(ask.prompt + ask.answer + ask.extra_ids)
         whole = ScoreReply()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch.func import functional_call
 
 from backends.errors import ModelFilesError
 
@@ -13,6 +14,8 @@ from backends.errors import ModelFilesError
 # layer (soft-capping, scaling) is done too.
 SLICE = 256
 WINDOW = 1024
+# What engines fall back on when a checkpoint's own base does not reach them.
+DEFAULT_ROPE_BASE = 10_000
 
 
 class Network:
@@ -33,13 +36,20 @@ class Network:
         self.dtype = str(module.dtype).removeprefix("torch.")
         self.vocabulary_size: int = config.vocab_size
         self.context: int = getattr(config, "max_position_embeddings", None) or 2048
+        self.default_rope = dict(_default_rope(self.module))
+        """The buffers that would differ with no RoPE settings. None do in a model that needs none."""
 
 
 class Reading:
     """One sequence that the network is reading, with its key-value cache."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, *, default_rope: bool = False) -> None:
         self._network = network
+        self._forward_pass = network.module
+        if default_rope:
+            self._forward_pass = lambda **inputs: functional_call(
+                network.module, network.default_rope, (), inputs
+            )
         self._cache: transformers.Cache | None = None
 
     def feed(self, tokens: Sequence[int], wanted: int) -> Iterator[torch.Tensor]:
@@ -56,7 +66,7 @@ class Reading:
 
     @torch.inference_mode()
     def _forward(self, tokens: Sequence[int], rows: int) -> torch.Tensor:
-        output = self._network.module(
+        output = self._forward_pass(
             input_ids=torch.tensor([tokens], device=self._network.device),
             past_key_values=self._cache,
             use_cache=True,
@@ -65,6 +75,14 @@ class Reading:
         self._cache = output.past_key_values
         logits: torch.Tensor = output.logits[0]
         return logits[len(logits) - rows :].float()
+
+
+def _default_rope(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, own in module.named_buffers():
+        if name.endswith("inv_freq") and own.ndim == 1:
+            default = (DEFAULT_ROPE_BASE ** -(torch.arange(len(own)) / len(own))).to(own)
+            if not torch.allclose(own, default, rtol=0.01):
+                yield name, default
 
 
 def _pick_device(name: str) -> torch.device:

@@ -20,7 +20,8 @@ def score_slices(network: Network, ask: ScoreRequest) -> Iterator[ScoreReply]:
     served = torch.tensor(ask.answer, device=network.device)
     extra = torch.tensor(sorted(set(ask.extra_ids)), dtype=torch.long, device=network.device)
     done = 0
-    for logits in Reading(network).feed(ask.prompt + ask.answer[:-1], wanted=len(ask.answer)):
+    reading = Reading(network, default_rope=ask.default_rope)
+    for logits in reading.feed(ask.prompt + ask.answer[:-1], wanted=len(ask.answer)):
         yield _summarize(logits, served[done : done + len(logits), None], extra)
         done += len(logits)
 

@@ -30,6 +30,7 @@ class ChatTemplate:
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         self._template = environment.from_string(source)
         self._variables = variables
+        self.source = source
         self.tells_the_date = "strftime_now" in source
         self._knows_developer = "'developer'" in source or '"developer"' in source
 

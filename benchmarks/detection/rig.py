@@ -22,11 +22,11 @@ STRETCH = 100
 class Rig:
     """The engines of one run. vLLM and the reference are slow to start, so rows share them."""
 
-    def __init__(self, stack, model=SMOL, vllm=None):
+    def __init__(self, stack, model=SMOL):
         self.model, self.files = model, load_model_files(model)
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.row = contextlib.ExitStack()
-        self._stack, self._vllm, self._name = stack, vllm, model
+        self._stack, self._vllm, self._name = stack, None, model
         engine = Command(self.folder, "engine", model, "--port", 0, "--device", "cpu")
         self.reference = stack.enter_context(contextlib.closing(engine)).url
 
@@ -52,6 +52,7 @@ class Rig:
 
     def ollama(self, *modelfile):
         self._name = "smol"
+        self.row.callback(setattr, self, "_name", self.model)
         return self.row.enter_context(programs.ollama(*modelfile))
 
     def shim(self, *arguments, **options):
@@ -65,7 +66,6 @@ class Rig:
         return self.row.enter_context(contextlib.closing(Serve(folder, "--config", "config")))
 
     def run(self, row, seed):
-        self._name = self.model
         with self.row:
             folder = None
             if row.baseline_from:
@@ -80,7 +80,7 @@ class Rig:
                 self.send(proxy, bodies[start : start + STRETCH], row.at_once, outcome)
                 if row.causes and outcome.right and outcome.right_since <= start:
                     break
-            outcome.comparisons, outcome.log = proxy.events("comparison"), proxy.log
+            outcome.comparisons = proxy.events("comparison")
             return outcome
 
     def send(self, proxy, bodies, at_once=8, outcome=None):
@@ -104,11 +104,11 @@ class Outcome:
     causes: tuple[str, ...]
     status: dict = field(default_factory=dict)
     first_alarm: int | None = None
+    first_ok: int | None = None
     right_since: int | None = None
     """The request from which on the verdict was the right one."""
     ever_named: set[str] = field(default_factory=set)
     comparisons: list = field(default_factory=list)
-    log: str = ""
 
     @property
     def right(self):
@@ -123,4 +123,6 @@ class Outcome:
         self.ever_named.update(status["causes"])
         if status["verdict"] == "drift" and self.first_alarm is None:
             self.first_alarm = ended
+        if status["verdict"] == "ok" and self.first_ok is None:
+            self.first_ok = ended
         self.right_since = (self.right_since or ended) if self.right else None

@@ -99,12 +99,19 @@ def token_by_token(rig):
 
 
 def unclosed_arguments(rig):
-    def answer(chunks):
-        calls = [call["function"] for message in messages(chunks) for call in message.get("tool_calls") or ()]
-        for function in [function for function in calls if "}" in (function.get("arguments") or "")][-1:]:
-            function["arguments"] = ""
+    """The model cannot call tools, so the shim is its tool parser: it streams schema-bound JSON as a call."""
 
-    return rig.shim(rig.vllm(), answer=answer)
+    def request(body):
+        schema = body.pop("tools")[0]["function"]["parameters"]
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+
+    def answer(chunks):
+        parts = [message for message in messages(chunks) if message.get("content")]
+        fragments = [message.pop("content") for message in parts]
+        for message, fragment in zip(parts, fragments[:-1], strict=False):
+            message["tool_calls"] = [{"index": 0, "function": {"name": "book", "arguments": fragment}}]
+
+    return rig.shim(rig.llama(), request, answer)
 
 
 _NO_PENALTIES = ("--samplers", "top_k;top_p;min_p;temperature")
@@ -124,14 +131,34 @@ _ASKED = (
 
 FAULTS = (
     Row("newline missing", ("template",), 30, no_newline, GREEDY),
-    Row("newline missing, counts only", ("template",), 30, lambda r: r.shim(no_newline(r), hide=True), GREEDY),
-    Row("two BOS", ("template",), 60, lambda r: r.llama_with(lambda s: "{{ bos_token + bos_token }}" + s), SAMPLED),
+    Row(
+        "newline missing, counts only", ("template",), 30, lambda r: r.shim(no_newline(r), hide=True), GREEDY
+    ),
+    Row(
+        "two BOS",
+        ("template",),
+        60,
+        lambda r: r.llama_with(lambda s: "{{ bos_token + bos_token }}" + s),
+        SAMPLED,
+    ),
     Row("template replaced on import", ("template",), 30, lambda r: r.ollama(), GREEDY, at_once=2),
-    Row("nested tool fields lost", ("template",), 30, lambda r: r.llama_with(with_tools(_SHALLOW)),
-        chats(tools=w.TOOLS), deep_tools),
+    Row(
+        "nested tool fields lost",
+        ("template",),
+        30,
+        lambda r: r.llama_with(with_tools(_SHALLOW)),
+        chats(tools=w.TOOLS),
+        deep_tools,
+    ),
     Row("tokenizer differs", ("tokenizer",), 30, lambda r: r.vllm(), chats(rewrite=w.with_digits)),
-    Row("long prompt cut", ("truncation",), 30, lambda r: r.ollama(*_OLLAMA_NEUTRAL, "PARAMETER num_ctx 256"),
-        chats(rewrite=w.long), at_once=2),
+    Row(
+        "long prompt cut",
+        ("truncation",),
+        30,
+        lambda r: r.ollama(*_OLLAMA_NEUTRAL, "PARAMETER num_ctx 256"),
+        chats(rewrite=w.long),
+        at_once=2,
+    ),
     Row("4-bit, greedy", ("model",), 30, q4, GREEDY),
     Row("4-bit, sampled", ("model",), 60, q4, SAMPLED),
     Row("4-bit, sampled with top_p", ("model",), 60, q4, chats((0.7,), top_p=0.9)),
@@ -142,25 +169,57 @@ FAULTS = (
     Row("faint noise, greedy", ("model",), 60, lambda r: r.llama(weights="disturbed-F32"), GREEDY),
     Row("rare junk", ("model", "unexplained"), 300, junk, MIXED),
     Row("engine's defaults", ("sampling",), 60, lambda r: r.llama(sampler=()), SAMPLED),
-    Row("engine's defaults, hidden", ("sampling",), 60, lambda r: r.shim(r.llama(sampler=()), hide=True), SAMPLED),
+    Row(
+        "engine's defaults, hidden",
+        ("sampling",),
+        60,
+        lambda r: r.shim(r.llama(sampler=()), hide=True),
+        SAMPLED,
+    ),
     Row("hidden penalty, greedy", ("sampling",), 30, hidden_penalty, GREEDY),
     Row("hidden penalty, sampled", ("sampling",), 60, hidden_penalty, SAMPLED),
     Row("temperature altered", ("sampling",), 60, hotter, SAMPLED),
     Row("temperature altered, logprobs", ("sampling",), 15, hotter, chats((0.7,), **w.LOGPROBS)),
-    Row("penalty ignored", ("sampling",), 30, lambda r: r.shim(r.llama(*_NO_PENALTIES), hide=True),
-        chats(frequency_penalty=0.5)),
-    Row("custom stop ignored", ("stop",), 30, lambda r: r.shim(r.llama(), dropping("stop", "stop_token_ids")),
-        chats(stop=[",", "."])),
+    Row(
+        "penalty ignored",
+        ("sampling",),
+        30,
+        lambda r: r.shim(r.llama(*_NO_PENALTIES), hide=True),
+        chats(frequency_penalty=0.5),
+    ),
+    Row(
+        "custom stop ignored",
+        ("stop",),
+        30,
+        lambda r: r.shim(r.llama(), dropping("stop", "stop_token_ids")),
+        chats(stop=[",", "."]),
+    ),
     Row("end of turn ignored", ("stop",), 30, lambda r: r.llama("--ignore-eos"), chats((0, 0.7), w.briefly)),
-    Row("spaces lost", ("decoding",), 30, lambda r: r.shim(r.llama(), answer=each_text(lambda t: t.lstrip(" "))),
-        chats(stream=True)),
+    Row(
+        "spaces lost",
+        ("decoding",),
+        30,
+        lambda r: r.shim(r.llama(), answer=each_text(lambda t: t.lstrip(" "))),
+        chats(stream=True),
+    ),
     Row("emoji broken", ("decoding",), 30, token_by_token, chats(rewrite=w.with_emoji)),
-    Row("tool arguments broken", ("structure",), 30, unclosed_arguments, chats(stream=True, **w.FORCED_TOOL)),
-    Row("JSON format ignored", ("structure",), 30, lambda r: r.shim(r.llama(), dropping("response_format")),
-        chats(**w.AS_JSON)),
-    Row("subtle change", ("model",), 2000, lambda r: r.llama(weights="disturbed-F32"), chats((0.6,)),
-        baseline_from=healthy),
-)  # fmt: skip
+    Row("tool arguments broken", ("structure",), 30, unclosed_arguments, chats(stream=True, tools=w.TOOLS)),
+    Row(
+        "JSON format ignored",
+        ("structure",),
+        30,
+        lambda r: r.shim(r.llama(), dropping("response_format")),
+        chats(**w.AS_JSON),
+    ),
+    Row(
+        "subtle change",
+        ("model",),
+        2000,
+        lambda r: r.llama(weights="disturbed-F32"),
+        chats((0.6,)),
+        baseline_from=healthy,
+    ),
+)
 
 CONTROLS = (
     Row("vLLM, alone", (), 80, lambda r: r.vllm(), MIXED, at_once=1),
@@ -174,12 +233,25 @@ CONTROLS = (
     Row("llama.cpp F16", (), 80, lambda r: r.llama(weights="F16"), MIXED),
     Row("llama.cpp, one seed", (), 80, lambda r: r.llama("--seed", 7), chats((0.7,), top_p=0.9)),
     Row("llama.cpp, parameters", (), 80, healthy, w.varying(GREEDY, *_ASKED)),
-    Row("llama.cpp unnamed, parameters", (), 80, lambda r: r.shim(healthy(r), hide=True), w.varying(GREEDY, *_ASKED)),
+    Row(
+        "llama.cpp unnamed, parameters",
+        (),
+        80,
+        lambda r: r.shim(healthy(r), hide=True),
+        w.varying(GREEDY, *_ASKED),
+    ),
     Row("llama.cpp, JSON", (), 80, healthy, chats((0, 0.7), **w.AS_JSON)),
     Row("llama.cpp, other scripts", (), 80, healthy, chats((0, 0.7), w.in_many_scripts)),
     Row("llama.cpp, short answers", (), 80, healthy, chats((0, 0.7), w.briefly)),
-    Row("llama.cpp, tools", (), 80, lambda r: r.llama_with(with_tools(_DEEP)), chats(tools=w.TOOLS), deep_tools),
+    Row(
+        "llama.cpp, tools",
+        (),
+        80,
+        lambda r: r.llama_with(with_tools(_DEEP)),
+        chats(tools=w.TOOLS),
+        deep_tools,
+    ),
     Row("llama.cpp, some errors", (), 80, healthy, w.varying(MIXED, {}, {}, {}, {}, {"top_logprobs": 3})),
     Row("llama.cpp against a copy", (), 80, healthy, MIXED, lambda r: {"references": [r.llama("--seed", 2)]}),
     Row("Ollama, set up rightly", (), 80, lambda r: r.ollama(*_OLLAMA_NEUTRAL), MIXED, at_once=2),
-)  # fmt: skip
+)

@@ -24,7 +24,6 @@ _ARGUMENTS = {
 TOOLS = [
     {"type": "function", "function": {"name": "book", "description": "Book a room", "parameters": _ARGUMENTS}}
 ]
-FORCED_TOOL = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "book"}}}
 _EMOJI = "😀🎉🚀🌍🔥🌊🐝🌙"
 
 

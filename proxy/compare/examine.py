@@ -27,6 +27,7 @@ _WITHOUT_REFERENCE: Mapping[Check, Callable[[Case, Choice], Reading | None]] = {
     Check.REPLACEMENT: decoding.replacement,
     Check.SPECIAL_TOKEN: decoding.special_token,
     Check.TOOL_CALL: structure.tool_call,
+    Check.FORCED_CALL: structure.forced_call,
     Check.FORMAT: structure.json_format,
     Check.LOOP: structure.loop,
 }

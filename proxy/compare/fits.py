@@ -56,8 +56,8 @@ def likeliest_chain(scored: Scored, sampling: Sampling) -> Chain:
 class Trial:
     """One answer, to be tried under each hypothesis."""
 
-    def __init__(self, scored: Scored, case: Case) -> None:
-        self._scored, self._case = scored, case
+    def __init__(self, scored: Scored, case: Case, without_rope: Scored | None = None) -> None:
+        self._scored, self._case, self._without_rope = scored, case, without_rope
         self._sampling = sharpened(case.sampling)
         self._tried: dict[str, Expectation] = {}
         self._raw = self._expect(untruncated(self._sampling, 1.0))
@@ -77,6 +77,9 @@ class Trial:
             if altered := _alter(hypothesis, self._case):
                 expectation, sharp = self._expect(sharpened(altered[0]), altered[1]), is_sharp(altered[0])
                 chances = None if expectation is self.intended else expectation.chances
+            elif hypothesis.kind == "rope" and self._without_rope:
+                expectation = Expectation(self._without_rope, self._sampling, self._case.chain)
+                chances = expectation.chances
             else:
                 chances = self._under_model_fault(hypothesis)
             fits.append(0.0 if chances is None else self._log_ratio(chances))
@@ -87,9 +90,9 @@ class Trial:
     def _under_model_fault(self, hypothesis: Hypothesis) -> Floats | None:
         kind, value, flattening = hypothesis
         if kind == "junk":
-            anything: Floats = 1 / self._scored.candidates.counts.sum(axis=1)
-            return (1 - value) * self._null + value * anything
-        if is_sharp(self._case.sampling) == (kind == "noise"):
+            junk: Floats = (1 - value) * self._null + value / self._scored.candidates.counts.sum(axis=1)
+            return junk
+        if kind == "rope" or is_sharp(self._case.sampling) == (kind == "noise"):
             return None
         if kind == "blur":
             return _flatten(self._raw, value, flattening)

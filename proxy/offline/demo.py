@@ -1,40 +1,44 @@
-"""`driftline demo`: two real engines behind the proxy, with traffic from the official client."""
+"""`driftline demo`: a healthy primary is `ok`, and then one with a real fault is `drift`."""
 
 import contextlib
 import importlib.util
+import itertools
 import json
-import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
-from collections.abc import Callable, Iterator
-from typing import IO
+from collections.abc import Iterator
+from pathlib import Path
 
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 
+from backends.errors import ModelFilesError
+from backends.model.loading import load_model_files
 from backends.request import Json
 from proxy.config.settings import Settings
 from proxy.errors import StartError
 from proxy.launch.ports import LOOPBACK, free_port
-from proxy.launch.supervisor import python_module, tethered
+from proxy.offline.background import get, running
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ANSWER_TOKENS = 48
-WAIT_SECONDS = 900
-PROMPTS = (
-    "Why is the sky blue?",
-    "Write a Python function that reverses a string.",
-    "Give me three tips for sleeping well.",
-    "What does a reverse proxy do?",
-    "Describe a lighthouse at dawn.",
-    "How do vaccines work?",
-    "Draft a short note that thanks a neighbour.",
-    "Explain compound interest to a child.",
-    "What should I cook with eggs and spinach?",
-    "Compare trains and planes for a long trip.",
+ANSWER_TOKENS = 32
+MOST_REQUESTS = 80
+OPENINGS = (
+    "Explain {}.",
+    "Write a few lines of verse on {}.",
+    "What is surprising about {}?",
+    "Teach me {}.",
+)
+SUBJECTS = (
+    "rainbows",
+    "sleep",
+    "reverse proxies",
+    "lighthouses",
+    "vaccines",
+    "chess",
+    "baking",
+    "trains",
+    "bees",
 )
 FIGURES = {
     "greedy_exact_match": ("Identical greedy answers", "{:.0%}", "rounding alone makes texts part"),
@@ -42,6 +46,7 @@ FIGURES = {
     "logprob_gap": ("Logprob gap", "{:.4f}", "healthy up to 0.005, a fault from 0.03"),
     "excess_surprisal": ("Excess surprisal", "{:+.3f}", "near 0 when sampling is as asked"),
 }
+COLOURS = {"ok": "green", "inconclusive": "yellow", "drift": "red"}
 
 
 def run_demo() -> None:
@@ -49,99 +54,98 @@ def run_demo() -> None:
         raise StartError("the demo needs the official client: install Driftline with its extra, [demo]")
     console = Console(highlight=False)
     port, admin_port = (free_port(Settings.model_fields[name].default) for name in ("port", "admin_port"))
-    url, admin = f"http://{LOOPBACK}:{port}/v1", f"http://{LOOPBACK}:{admin_port}"
-    console.print(f"Primary:   {MODEL} in bfloat16\nReference: the same model in float32\n")
-    with _serving(port, admin_port) as wait:
-        with console.status("Starting both engines (the first run downloads 270 MB)"):
-            wait(lambda: _get(admin + "/readyz"))
-        with Progress(console=console) as progress:
-            total = 2 * len(PROMPTS)
-            sent, ended = (progress.add_task(name, total=total) for name in ("Answered", "Compared"))
+    url, admin, engine_port = f"http://{LOOPBACK}:{port}/v1", f"http://{LOOPBACK}:{admin_port}", free_port()
+    primary, requests = f"http://{LOOPBACK}:{engine_port}", _requests(url)
+    engine = ("engine", MODEL, "--dtype", "bfloat16", "--port", str(engine_port))
+    console.print(f"Primary:   {MODEL} in bfloat16\nReference: the same model in float32")
 
-            def all_ended() -> bool:
-                shadows = _get(admin + "/api/status")["shadows"]
-                progress.update(ended, completed=shadows["compared"])
-                return not shadows["pending"]
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        proxy = stack.enter_context(running(
+            "serve", "--port", str(port), "--admin-port", str(admin_port), "--data-dir", folder, "--capture",
+            "--primary", primary, "--reference", f"transformers:{MODEL}",
+        ))  # fmt: skip
 
-            for _ in _send_traffic(url):
-                progress.advance(sent)
-                all_ended()
-            wait(all_ended)
-        _show(console, _get(admin + "/api/status"))
-        request = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]})
+        def until_verdict(wanted: str) -> Json:
+            with console.status("Sending requests") as spinner:
+                for sent, _ in enumerate(itertools.islice(requests, MOST_REQUESTS), 1):
+                    proxy.wait_for(lambda: not get(admin + "/api/status")["shadows"]["pending"])
+                    status = get(admin + "/api/status")
+                    spinner.update(f"{sent} requests answered and compared: {status['verdict']}")
+                    if status["verdict"] == wanted:
+                        return _announce(console, sent, status)
+            raise StartError(f"the demo expected `{wanted}`, and got: {json.dumps(status['pairs'])}")
+
+        console.print("\n[bold]1. Healthy traffic[/], greedy and sampled, half of it streamed")
+        with running(*engine) as healthy:
+            with console.status("Starting both engines (the first run downloads 270 MB)"):
+                healthy.wait_for(lambda: get(primary + "/health"))
+                proxy.wait_for(lambda: get(admin + "/readyz"))
+            _show_figures(console, until_verdict("ok"))
+
         console.print(
-            f"\nTry:\n  curl {admin}/metrics\n  curl {admin}/api/status\n"
-            f"  curl {url}/chat/completions -H 'content-type: application/json' -d '{request}'",
-            markup=False,
-            soft_wrap=True,
+            "\n[bold]2. A fault[/]: the primary restarts with one newline missing from its template"
         )
-        if sys.stdin.isatty():
-            with contextlib.suppress(KeyboardInterrupt, EOFError):
-                input("\nStill serving. Press Enter to stop. ")
+        faulty = stack.enter_context(running(*engine, "--chat-template", str(_broken_template(Path(folder)))))
+        with console.status("Restarting the primary"):
+            faulty.wait_for(lambda: get(primary + "/health"))
+        until_verdict("drift")
+        _offer(console, url, admin)
 
 
-@contextlib.contextmanager
-def _serving(port: int, admin_port: int) -> Iterator[Callable[[Callable[[], object]], None]]:
-    """Run `driftline serve`, and give a way to wait for something that it should do."""
-    command = python_module(
-        "proxy.cli", "serve", "--port", str(port), "--admin-port", str(admin_port),
-        "--primary", f"transformers:{MODEL} --dtype bfloat16", "--reference", f"transformers:{MODEL}",
-    )  # fmt: skip
-    with tempfile.TemporaryFile() as log, subprocess.Popen(tethered(command), stderr=log) as process:
-
-        def wait(condition: Callable[[], object]) -> None:
-            give_up = time.monotonic() + WAIT_SECONDS
-            while process.poll() is None and time.monotonic() < give_up:
-                with contextlib.suppress(OSError):
-                    if condition():
-                        return
-                time.sleep(0.2)
-            raise StartError(f"the demo could not go on: {_last_line(log)}")
-
-        try:
-            yield wait
-        finally:
-            process.terminate()
-
-
-def _send_traffic(url: str) -> Iterator[None]:
-    """Each prompt once greedy and once sampled, and every other one streamed."""
+def _requests(url: str) -> Iterator[None]:
+    """Each step sends one more request with the official client."""
     import openai
 
+    prompts = (opening.format(subject) for opening, subject in itertools.product(OPENINGS, SUBJECTS))
     with openai.OpenAI(base_url=url, api_key="unused") as client:
-        for index, prompt in enumerate(PROMPTS):
-            for temperature in (0, 0.7):
-                reply = client.chat.completions.create(
-                    model=MODEL,
-                    messages=[{"role": "user", "content": prompt}],
-                    temperature=temperature,
-                    max_tokens=ANSWER_TOKENS,
-                    stream=index % 2 == 0,
-                )
-                if isinstance(reply, openai.Stream):
-                    list(reply)
-                yield
+        for index, prompt in enumerate(itertools.cycle(prompts)):
+            reply = client.chat.completions.create(
+                model=MODEL,
+                messages=[{"role": "user", "content": prompt}],
+                temperature=(0, 0.7)[index % 2],
+                max_tokens=ANSWER_TOKENS,
+                stream=index % 4 < 2,
+            )
+            if isinstance(reply, openai.Stream):
+                list(reply)
+            yield
 
 
-def _show(console: Console, status: Json) -> None:
+def _broken_template(folder: Path) -> Path:
+    try:
+        source = load_model_files(MODEL).templates["default"].source
+    except ModelFilesError as error:
+        raise StartError(str(error)) from error
+    path = folder / "template.jinja"
+    path.write_text(source.replace("assistant\n", "assistant"))
+    return path
+
+
+def _announce(console: Console, sent: int, status: Json) -> Json:
     (pair,) = status["pairs"]
-    if not status["shadows"]["compared"]:
-        raise StartError(f"nothing was compared: {pair['reasons']}")
-    figures = pair["figures"]
-    console.print(f"\nCompared {status['shadows']['compared']} answers, {figures['compared_tokens']} tokens:")
+    verdict = " ".join([pair["verdict"], *(f"({cause})" for cause in pair["causes"])])
+    console.print(f"\nAfter {sent} requests: [bold {COLOURS[pair['verdict']]}]{verdict}")
+    console.print(pair["summary"], markup=False, width=min(console.width, 100))
+    figures: Json = pair["figures"]
+    return figures
+
+
+def _show_figures(console: Console, figures: Json) -> None:
     table = Table(box=None, show_header=False, padding=(0, 2))
     for key, (name, shape, meaning) in FIGURES.items():
         table.add_row(name, f"[bold]{shape.format(figures[key])}", f"[dim]{meaning}")
-    console.print(table)
+    console.print("", table)
 
 
-def _get(url: str) -> Json:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(url, timeout=60) as response:
-        content: Json = json.load(response)
-    return content
-
-
-def _last_line(log: IO[bytes]) -> str:
-    log.seek(0)
-    return log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("driftline: ")
+def _offer(console: Console, url: str, admin: str) -> None:
+    request = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]})
+    console.print(
+        f"\nTry:\n  curl {admin}/api/status\n  curl {admin}/metrics\n"
+        f"  curl {url}/chat/completions -H 'content-type: application/json' -d '{request}'",
+        markup=False,
+        soft_wrap=True,
+    )
+    if sys.stdin.isatty():
+        with contextlib.suppress(KeyboardInterrupt, EOFError):
+            input("\nStill serving. Press Enter to stop. ")

@@ -14,8 +14,7 @@ from proxy.compare.generated import compare_generated
 from proxy.compare.scored import compare_scored
 from proxy.evidence import Check, Evidence, Reading
 from proxy.messages import Call, Comparison, Reason
-from proxy.shadow import experiments
-from proxy.shadow.budget import Budget
+from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import generate_case, per_token
 from proxy.shadow.prompts import Prompts
 from proxy.shadow.scoring import Scoring
@@ -39,7 +38,7 @@ class Shadow:
             return Scoring(self.case, self.case.files, self.reference, self.model)
         return None
 
-    async def compare(self, budget: Budget) -> tuple[Comparison, Call]:
+    async def compare(self, experiments: Experiments) -> tuple[Comparison, Call]:
         if (scoring := self.scoring) and self.prompts:
             started = time.perf_counter()
             try:
@@ -49,8 +48,8 @@ class Shadow:
                     raise
             else:
                 call = Call(time.perf_counter() - started)
-                await self._experiment(choices[0], scoring, self.prompts, budget)
-                return self._judge_scored(choices, scoring, self.prompts), call
+                await self._experiment(choices[0], scoring, self.prompts, experiments)
+                return await self._judge_scored(choices, scoring, self.prompts, experiments), call
         return await self._generate()
 
     async def add_replay(self, answer: Answer) -> None:
@@ -66,23 +65,28 @@ class Shadow:
             )
             self.evidence.readings = readings | self.evidence.readings | read_logprobs(comparison, case)
 
-    async def _experiment(self, scored: Scored, scoring: Scoring, prompts: Prompts, budget: Budget) -> None:
+    async def _experiment(
+        self, scored: Scored, scoring: Scoring, prompts: Prompts, experiments: Experiments
+    ) -> None:
         readings = self.evidence.readings
         if (miscount := readings.get(Check.PROMPT_LENGTH)) and miscount.value:
             readings[Check.PROMPT_LENGTH] = await experiments.explain_miscount(
-                miscount, prompts.own, scored, scoring, budget
+                miscount, prompts.own, scored, scoring
             )
-        elif spaces := await experiments.explain_joins(readings.get(Check.SPACES), scored, scoring, budget):
+        elif spaces := await experiments.explain_joins(readings.get(Check.SPACES), scored, scoring):
             readings[Check.SPACES] = spaces
 
-    def _judge_scored(self, choices: list[Scored], scoring: Scoring, prompts: Prompts) -> Comparison:
+    async def _judge_scored(
+        self, choices: list[Scored], scoring: Scoring, prompts: Prompts, experiments: Experiments
+    ) -> Comparison:
         case, evidence = self.case, self.evidence
         if case.dialect.name == "openai":
             case = replace(case, chain=likeliest_chain(choices[0], case.sampling))
         comparison = compare_scored(choices, case.sampling, case.chain, scoring.files.vocabulary)
         comparison.prompt_mismatch = prompts.wrong if prompts.readings else None
         if not prompts.unknowable and text_is_faithful(evidence.readings):
-            readings, evidence.draws = check_draws(choices, case)
+            moved = await experiments.without_rope(choices[0], scoring) if len(choices) == 1 else None
+            readings, evidence.draws = check_draws(choices, case, moved)
             # The reference's own view of these replaces the guesses that were made without it.
             for check in (Check.PARAMETERS, Check.LOOP, Check.EMPTY):
                 evidence.readings.pop(check, None)

@@ -17,10 +17,9 @@ from proxy.compare.examine import examine
 from proxy.config.settings import NO_REFERENCE, ReferenceSettings, Route
 from proxy.evidence import GRADED, Check, Evidence
 from proxy.messages import Exchange, Reason, Result
-from proxy.shadow.budget import Budget
 from proxy.shadow.comparing import Shadow
 from proxy.shadow.contact import Contact
-from proxy.shadow.experiments import EXPERIMENTS_PER_MINUTE
+from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import per_token
 from proxy.shadow.matching import match_model
 from proxy.shadow.primary import Primary
@@ -49,7 +48,7 @@ class Reference:
     settings: ReferenceSettings
     contact: Contact
     tester: SelfTester = field(default_factory=SelfTester)
-    experiments: Budget = field(default_factory=lambda: Budget(EXPERIMENTS_PER_MINUTE))
+    experiments: Experiments = field(default_factory=Experiments)
     slots: asyncio.Semaphore = field(init=False)
 
     def __post_init__(self) -> None:

@@ -39,11 +39,13 @@ class Scoring:
             raise Skip(Reason.UNSUPPORTED_CONTENT)
         return judged
 
-    async def score(self, served: Served) -> Scored:
+    async def score(self, served: Served, *, default_rope: bool = False) -> Scored:
         sampling, files = self.case.sampling, self.files
         repeated = served.tokens + served.prompt[::-1] if sampling.penalized and _promotes(sampling) else []
         extra = [*dict.fromkeys([*files.end_ids, *sampling.logit_bias, *repeated])][:MAX_EXTRA_IDS]
-        scores = await self.scorer.score(ScoreRequest(self.model.name, served.prompt, served.tokens, extra))
+        scores = await self.scorer.score(
+            ScoreRequest(self.model.name, served.prompt, served.tokens, extra, default_rope)
+        )
         if sampling.ignore_eos and not served.exact:
             served = _first(served, _length_before_plausible_end(scores, files.end_ids))
             scores = scores.first(len(served.tokens))

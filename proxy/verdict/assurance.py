@@ -22,7 +22,7 @@ _ALSO_VERIFIABLE = {
     "prompts": {Check.TEMPLATE, Check.PROMPT_LENGTH},
     "stop strings": {Check.STOP_STRING},
     "characters of several tokens": {Check.REPLACEMENT},
-    "tool calls": {Check.TOOL_CALL},
+    "tool calls": {Check.TOOL_CALL, Check.FORCED_CALL},
     "JSON formats": {Check.FORMAT},
 }
 
@@ -48,6 +48,10 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
             assurance.doubt = (
                 f"{len(having)} exchanges are not yet enough to show that {traffic} are within tolerance."
             )
+    if [*assurance.ruled_out] == ["excess_surprisal"]:
+        assurance.unverified.append(
+            "fine changes to the model, which sampled text shows only after hundreds of answers"
+        )
     exercised = {check for record in records for check in record.readings}
     assurance.unverified += [name for name, checks in _ALSO_VERIFIABLE.items() if not checks & exercised]
     if len(judged) < FEWEST_EXCHANGES or not (assurance.ruled_out or assurance.doubt):

@@ -99,6 +99,6 @@ def tolerances_of(baseline: Baseline) -> Tolerances:
 
 def _checks_of(causes: Collection[Cause]) -> set[Check]:
     checks = {check for check, rule in RULES.items() if rule.cause in causes}
-    if "model" in causes:
+    if "model" in causes or "unexplained" in causes:
         checks |= FORWARD | RULES[Check.GAP].masks
     return checks | ({Check.PROMPT_LENGTH} if checks & PROMPT else set())

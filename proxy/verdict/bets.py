@@ -4,7 +4,7 @@ import numpy as np
 
 from backends.sampler import Floats
 from proxy.evidence import Draws
-from proxy.hypotheses import HYPOTHESES, NOISES, SAMPLERS
+from proxy.hypotheses import HYPOTHESES, NOISES, ROPE, SAMPLERS
 
 _EXCESS_RATES = np.array([0.04, 0.15, 0.5, 0.97])
 _STAKES = np.array([0.05, 0.2, 0.5, 0.9])
@@ -52,4 +52,5 @@ def on_sampler(draws: Draws, tolerance: float, *, noisy: bool) -> Floats:
 def on_noise(draws: Draws, tolerance: float, excess_tolerance: float) -> Floats:
     """That the logits are noisy. Flattening is linear in the shortfall of probability, the tolerance."""
     slack = _FLATTENING * tolerance / draws.temperature + _HEAT * excess_tolerance
-    return on_ratio((np.array(draws.fits) - draws.tokens * slack)[NOISES])
+    ratios = np.array(draws.fits) - draws.tokens * slack
+    return on_ratio(np.append(ratios[NOISES], ratios[ROPE]))

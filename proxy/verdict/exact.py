@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from backends.parameters import Parameter
 from proxy.evidence import SHORTEST_CONTEXT, Cause, Check, Reading
 from proxy.verdict.explanation import Explanation, Record
-from proxy.verdict.rules import RULES
+from proxy.verdict.rules import PROMPT, RULES
 
 SEVERE_SHARE = 0.05
 _MILD: tuple[Cause, ...] = ("tokenizer", "sampling")
@@ -29,7 +29,8 @@ def explain_check(check: Check, records: Sequence[Record]) -> Explanation:
     return Explanation(
         cause,
         f"{rule.claim}: {detail}" if detail else rule.claim,
-        affected=len(failed),
+        # Prompts that could not be seen are taken to be like the others.
+        affected=len(failed) * (len(records) / max(len(readings), 1) if check in PROMPT else 1),
         severe=frequent and cause not in _MILD,
         confirmed=example.confirmed and example.cause in (None, cause),
         rivals=_RIVALS.get(check, ()),

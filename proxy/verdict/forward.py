@@ -13,7 +13,7 @@ import numpy as np
 
 from backends.sampler import Floats
 from proxy.evidence import Cause, Check
-from proxy.hypotheses import BLURS, HYPOTHESES, JUNK, NOISES, SAMPLERS, Hypothesis
+from proxy.hypotheses import BLURS, HYPOTHESES, JUNK, NOISES, ROPE, SAMPLERS, Hypothesis
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Explanation, Record
@@ -71,6 +71,10 @@ def explain_draws(
         affected = _affected(fit, [fit.best(SAMPLERS)], records, tolerances)
         return Explanation("sampling", f"{claim} ({amount})", affected, severe, confirmed, advice=advice)
     affected = _affected(fit, [fit.best(BLURS), fit.best(NOISES), JUNK], records, tolerances)
+    if fit.nats[ROPE] >= LEAD_NATS and _vanishes(fit, ROPE, tolerances) and _leads_where_tried(fit, ROPE):
+        claim = f"has lost its RoPE settings: its answers fit the reference at base 10,000 ({amount})"
+        advice = "Make sure that `rope_theta` and the RoPE scaling in the model's config reach the engine."
+        return Explanation("model", claim, float(fit.shares[ROPE]) * len(records), True, True, advice=advice)
     seen = [r for r in records if not {Check.PROMPT_LENGTH, Check.TEMPLATE}.isdisjoint(r.readings)]
     unseen: tuple[Cause, ...] = () if len(seen) >= len(records) / 10 else ("template", "truncation")
     if lead <= -LEAD_NATS and not unseen:
@@ -112,7 +116,7 @@ def _lead_of_sampler(
     best = fit.best(SAMPLERS)
     # On greedy text, noise looks much like a temperature, and is by far the commoner fault.
     handicap = LEAD_NATS * (HYPOTHESES[best].kind == "temperature" and Check.GAP in ringing)
-    return float(fit.nats[best] - handicap - max(blur + noise, fit.nats[JUNK], 0))
+    return float(fit.nats[best] - handicap - max(blur + noise, fit.nats[JUNK], fit.nats[ROPE], 0))
 
 
 def _describe_sampler(fit: _Fit, tolerances: Tolerances) -> tuple[str, str, bool]:
@@ -168,6 +172,11 @@ def _vanishes(fit: _Fit, index: int, tolerances: Tolerances) -> bool:
         if after > max(tolerances.limits[check], before / 4):
             return False
     return bool(chances.max() > 0.5)
+
+
+def _leads_where_tried(fit: _Fit, index: int) -> bool:
+    sums = fit.ratios[fit.ratios[:, index] != 0].sum(axis=0)
+    return bool(sums[index] >= np.delete(sums, index).max() + LEAD_NATS)
 
 
 def _affected(fit: _Fit, indices: Sequence[int], records: Sequence[Record], tolerances: Tolerances) -> float:

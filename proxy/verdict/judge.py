@@ -12,7 +12,7 @@ from proxy.verdict.baseline import ENOUGH_TO_TIGHTEN, Baseline, Tolerances, meas
 from proxy.verdict.drifts import find_drifts
 from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Record
-from proxy.verdict.rules import NEED_THE_REFERENCE
+from proxy.verdict.rules import NEED_THE_REFERENCE, PROMPT
 from proxy.verdict.verdict import Verdict
 from proxy.verdict.watch import Watch
 
@@ -52,10 +52,8 @@ class Judge:
         if evidence := result.evidence:
             self._note_engines(evidence)
             readings = self.tolerances.readings(evidence)
-            if self._self_test is None or self._self_test.problem:
-                readings = {
-                    check: each for check, each in readings.items() if check not in NEED_THE_REFERENCE
-                }
+            void = self._void_checks()
+            readings = {check: each for check, each in readings.items() if check not in void}
             readings = self.watch.observe(evidence, readings, self.tolerances, pairs)
             self._records.append(Record(evidence, readings, compared))
 
@@ -136,8 +134,14 @@ class Judge:
             # What a broken or another reference said is no evidence about the primary.
             self._changed_at = evidence.at if self._self_test else self._changed_at
             self._self_test = test
-            self.watch.forget(NEED_THE_REFERENCE)
+            self.watch.forget(NEED_THE_REFERENCE | self._void_checks())
         self._look_up_tolerances()
+
+    def _void_checks(self) -> frozenset[Check]:
+        if self._self_test is None:
+            return NEED_THE_REFERENCE
+        # The model's files usually come from the reference too.
+        return NEED_THE_REFERENCE | PROMPT if self._self_test.problem else frozenset()
 
     def _look_up_tolerances(self) -> None:
         baseline = self._baselines(self._key())

@@ -36,7 +36,7 @@ RULES: Mapping[Check, Rule] = {
     # Midway, as ratios go, between the 0.005 that is healthy and the 0.03 that is a fault.
     Check.GAP: Rule("model", 0.012, "picks tokens that the reference would not", _SYMPTOMS),
     Check.LOGPROBS: Rule("model", 0.01, "reports other probabilities than the reference", _SYMPTOMS),
-    Check.NOISE: Rule("model", 0.004, "passes over likely tokens too often", _SYMPTOMS),
+    Check.NOISE: Rule("model", 0.002, "passes over likely tokens too often", _SYMPTOMS),
     Check.SAMPLER: Rule("sampling", 0.1, "draws from another distribution than intended", _SYMPTOMS),
     Check.CORRUPTION: Rule("unexplained", 0.001, "now and then serves tokens that the model cannot produce"),
     Check.PARAMETERS: Rule("sampling", 0.001, "draws with other parameters than intended", _GAP, True),
@@ -50,6 +50,7 @@ RULES: Mapping[Check, Rule] = {
     Check.REPLACEMENT: Rule("decoding", 0.15, "turns characters of several tokens into U+FFFD", certain=True),
     Check.SPECIAL_TOKEN: Rule("decoding", 0.01, "leaks special tokens into the text", certain=True),
     Check.TOOL_CALL: Rule("structure", 0.15, "breaks tool calls", certain=True),
+    Check.FORCED_CALL: Rule("structure", 0.01, "breaks tool calls that it was to enforce", certain=True),
     Check.FORMAT: Rule("structure", 0.01, "does not keep to the requested JSON format", certain=True),
     Check.LOOP: Rule("unexplained", 0.5, "gets stuck in loops"),
 }

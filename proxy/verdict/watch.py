@@ -72,7 +72,7 @@ class Watch:
         for check, reading in readings.items():
             # An alarm that has seen nothing but passes is as good as none.
             if reading.value or check in FORWARD or self.alarms[check]:
-                log_e = _bets(check, reading, evidence, tolerances)
+                log_e = bets_on(check, reading, evidence, tolerances)
                 for part in parts:
                     limit = threshold(share_of_budget(part, len(self._parts), pairs))
                     self._enter(check, part, log_e, evidence.at, limit, 1 if RULES[check].certain else weight)
@@ -132,7 +132,7 @@ class Watch:
         return earlier
 
 
-def _bets(check: Check, reading: Reading, evidence: Evidence, tolerances: Tolerances) -> Floats:
+def bets_on(check: Check, reading: Reading, evidence: Evidence, tolerances: Tolerances) -> Floats:
     tolerance = tolerances.limits[check]
     if check is Check.SAMPLER and evidence.draws:
         return bets.on_sampler(evidence.draws, tolerance, noisy="model" in tolerances.accepted)

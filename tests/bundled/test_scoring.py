@@ -74,6 +74,20 @@ def test_greedy_tokens_are_those_of_transformers_generate(engine):
     assert asyncio.run(generate()) == expected[0, 3:].tolist()
 
 
+def test_scoring_with_the_default_rope_is_the_model_without_its_base_and_leaves_it_as_it_was(tmp_path):
+    def scores(name, base, **options):
+        rope = {"rope_type": "default", "rope_theta": base}
+        folder = str(tiny.write_model(tmp_path / name, rope_parameters=rope))
+        engine = Engine("m", load_model_files(folder), Network(folder, None, "float32", DEVICES[-1]))
+        asks = [ScoreRequest("m", [*range(30)], [*range(30)], **each) for each in (options, {})]
+        return [asyncio.run(engine.score(ask)).served for ask in asks]
+
+    lost, kept = scores("large", 500_000, default_rope=True)
+    plain, _ = scores("plain", 10_000)
+    np.testing.assert_allclose(lost, plain, atol=1e-3)
+    assert not np.allclose(kept, plain, atol=0.1)
+
+
 def test_a_token_outside_the_vocabulary_is_refused(engine):
     with pytest.raises(BadRequest, match="not in the vocabulary"):
         asyncio.run(engine.score(ScoreRequest("m", [1], [10**6])))

@@ -1,12 +1,27 @@
+import contextlib
+
 import pytest
 
+from benchmarks.detection.rig import Rig
 from tests.engines import programs
 
 
 @pytest.fixture(scope="session")
-def vllm():
-    with programs.vllm() as url:
-        yield url
+def engines():
+    with contextlib.ExitStack() as stack:
+        yield Rig(stack)
+
+
+@pytest.fixture
+def rig(engines):
+    """Starts engines that last for one test, beside a vLLM and a bundled engine that all tests share."""
+    with engines.row:
+        yield engines
+
+
+@pytest.fixture(scope="session")
+def vllm(engines):
+    return engines.vllm()
 
 
 @pytest.fixture(scope="session")

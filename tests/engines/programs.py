@@ -24,14 +24,7 @@ VLLM_ENVIRONMENT = {
     "VLLM_HOST_IP": LOOPBACK,
     "GLOO_SOCKET_IFNAME": "lo",
 }
-VLLM_FLAGS = (
-    "--max-model-len",
-    "2048",
-    "--enforce-eager",
-    "--enable-auto-tool-choice",
-    "--tool-call-parser",
-    "hermes",
-)
+VLLM_FLAGS = ("--max-model-len", "2048", "--enforce-eager")
 # llama-server's own defaults are temperature 0.8, top-k 40, top-p 0.95 and min-p 0.05.
 NEUTRAL_SAMPLER = ("--temp", "1", "--top-k", "0", "--top-p", "1", "--min-p", "0")
 

@@ -104,7 +104,7 @@ def hangs(seen, wire):
 
 
 class Scripted(socketserver.ThreadingTCPServer):
-    """Calls `script(seen, wire)` for each request but Driftline's own look at /v1/models."""
+    """Calls `script(seen, wire)` for each request but Driftline's look at /v1/models and its self-test."""
 
     daemon_threads = True
     allow_reuse_address = True
@@ -113,6 +113,7 @@ class Scripted(socketserver.ThreadingTCPServer):
     def __init__(self, script=None, *, port=0, models=({"id": MODEL},), tls=None):
         super().__init__(("127.0.0.1", port), None)
         self.script = script or says("Hello there")
+        self.self_test = says("Red, a fox and the Nile.")
         self.models = list(models)
         self.tls = tls
         self.seen = []
@@ -137,6 +138,9 @@ class Scripted(socketserver.ThreadingTCPServer):
                     if seen.target.endswith("/v1/models") and seen.header("user-agent") == "driftline":
                         self.looks.append(seen)
                         Wire(connection).reply({"data": self.models})
+                    elif b"an animal and a river" in seen.body:
+                        self.looks.append(seen)
+                        self.self_test(seen, Wire(connection))
                     else:
                         self.seen.append(seen)
                         self.script(seen, Wire(connection))

@@ -14,10 +14,14 @@ class Shim(Scripted):
     With `hide`, nothing tells which engine it is or how that is set up.
     """
 
-    def __init__(self, upstream, request=None, answer=None, *, hide=False, headers=()):
+    def __init__(self, upstream, request=None, answer=None, *, hide=False):
         self.upstream, self.request, self.answer = upstream, request, answer
-        self.hide, self.headers = hide, headers
+        self.hide = hide
         super().__init__(self._relay, models=[])
+
+    def choose(self):
+        """The engine for the next request, and headers for its answer."""
+        return self.upstream, ()
 
     def _relay(self, seen, wire):
         if not seen.target.startswith("/v1/"):
@@ -28,7 +32,8 @@ class Shim(Scripted):
         body = seen.json
         if self.request:
             self.request(body)
-        reply = httpx.post(self.upstream + seen.target, json=body, timeout=300)
+        upstream, headers = self.choose()
+        reply = httpx.post(upstream + seen.target, json=body, timeout=300)
         if reply.status_code != 200:
             return wire.reply(reply.json(), reply.status_code)
         streamed = body.get("stream")
@@ -39,8 +44,8 @@ class Shim(Scripted):
         for chunk in chunks if self.hide else ():
             chunk.pop("system_fingerprint", None)
         if streamed:
-            return wire.stream([*map(event, chunks), DONE], self.headers)
-        return wire.reply(chunks[0], headers=self.headers)
+            return wire.stream([*map(event, chunks), DONE], headers)
+        return wire.reply(chunks[0], headers=headers)
 
 
 _JSON = {"Content-Type": "application/json"}

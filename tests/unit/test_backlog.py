@@ -36,7 +36,8 @@ class World:
     def answer(self):
         for recording, request in self.recordings[:1]:
             recording.finish(
-                "m", lambda data, request=request: Exchange("id", "m", "chat", request, Body(data), False)
+                "m",
+                lambda data, request=request: Exchange("id", "m", "chat", request, Body(data), False, 0, ""),
             )
         del self.recordings[:1]
 
@@ -116,4 +117,10 @@ def test_what_a_lost_relay_held_is_counted_as_dropped_once():
     ledger.enter(Report("relay1", queues=[world.backlog.state()]))
     for _ in range(2):
         ledger.enter(Report("relay1", lost=True))
-    assert status(ledger)["shadows"] == {"compared": 0, "skipped": 0, "dropped": 1, "failed": 0, "pending": 0}
+    assert status(ledger, {})["shadows"] == {
+        "compared": 0,
+        "skipped": 0,
+        "dropped": 1,
+        "failed": 0,
+        "pending": 0,
+    }

@@ -2,12 +2,14 @@ import json
 
 import pytest
 
+from backends.description import Description
 from backends.engines.llamacpp import LlamaCpp
+from backends.engines.ollama import Ollama
 from backends.engines.openai import OpenAIServer
 from backends.engines.vllm import Vllm
 from backends.errors import NotHonoured
 from backends.lookup import dialect_of
-from backends.parameters import intended
+from backends.parameters import Parameter, intended, resolve
 from backends.protocol import GenerateRequest, ServedModel
 from backends.request import parse_request
 from proxy.config.settings import ReferenceSettings
@@ -99,3 +101,37 @@ def test_model_names_are_matched_where_that_is_no_guess(asked, primary, referenc
     models = [{name: ServedModel(name, root) for name, root in side.items()} for side in (primary, reference)]
     model = match_model(asked, *models, ReferenceSettings(spec="http://reference"))
     assert (model and model.name) == matched
+
+
+def rows_of(dialect, description=None, model_defaults=(), **fields):
+    files = None if model_defaults is None else dict(model_defaults)
+    return {
+        row.name: row
+        for row in resolve(request(**fields), {}, files, dialect, description or Description()).table
+    }
+
+
+def differing(*arguments, **fields):
+    return [name for name, row in rows_of(*arguments, **fields).items() if row.differs]
+
+
+def test_each_parameter_has_its_three_values_and_their_origins():
+    rows = rows_of(LlamaCpp.dialect, Description({"top_k": 40}), {"top_k": 20}, temperature=0.7)
+    assert rows["temperature"] == Parameter("temperature", 0.7, 0.7, "request", 0.7, "request")
+    assert rows["top_k"] == Parameter("top_k", None, 20, "model", 40, "engine", differs=True)
+
+
+def test_only_what_is_known_and_changes_the_answer_differs():
+    reported = Description({"top_k": 40})
+    assert differing(LlamaCpp.dialect, reported, temperature=0) == []
+    assert differing(LlamaCpp.dialect, reported, None) == []  # The model's files may well ask for it.
+    assert differing(LlamaCpp.dialect) == []  # Its flags may have changed the built-in defaults.
+    assert differing(LlamaCpp.dialect, repetition_penalty=1.2) == ["repetition_penalty"]
+    assert differing(LlamaCpp.dialect, repetition_penalty=1.2, repeat_penalty=1.2) == []
+    assert differing(Vllm.dialect, Description(disabled=frozenset({"top_p"})), top_p=0.5) == ["top_p"]
+
+
+def test_ollama_is_asked_natively_with_every_option():
+    body = spelled(Ollama, LlamaCpp, top_k=5, repeat_penalty=1.2, max_tokens=9)
+    expected = {"top_k": 5, "min_p": 0, "top_p": 1, "repeat_penalty": 1.2, "num_predict": 9, "temperature": 1}
+    assert expected.items() <= body["options"].items()

@@ -25,11 +25,14 @@ MOST_NATS_OUT, CORRUPT_NATS, CORRUPT_SPAN = 4.0, 6.0, 8
 ENDED = Reading(-10.0)
 
 
-def check_draws(choices: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
+def check_draws(
+    choices: Sequence[Scored], case: Case, without_rope: Scored | None = None
+) -> tuple[Readings, Draws | None]:
+    """`without_rope` is the only choice once more, scored without the model's RoPE settings."""
     readings: Readings = {}
     bodies = []
     for scored in choices:
-        is_end = np.isin(scored.candidates.ids, list(scored.history.end_ids))
+        is_end = _is_end(scored)
         judged = np.ones(len(is_end), dtype=np.bool_)
         if not case.request.constrained and not case.sampling.ignore_eos:
             ending, ends = _check_ending(scored, is_end, case)
@@ -40,8 +43,14 @@ def check_draws(choices: Sequence[Scored], case: Case) -> tuple[Readings, Draws 
             bodies.append(body)
     if not bodies:
         return readings, None
-    more, draws = _check_bodies(bodies, case)
+    if without_rope:
+        without_rope = _excerpt(without_rope.restricted(~_is_end(without_rope), bodies[0].allowed[:, -1]))
+    more, draws = _check_bodies(bodies, case, without_rope)
     return readings | more, draws
+
+
+def _is_end(scored: Scored) -> Mask:
+    return np.isin(scored.candidates.ids, list(scored.history.end_ids))
 
 
 def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, Floats]:
@@ -66,10 +75,12 @@ def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, F
     return readings, ends
 
 
-def _check_bodies(bodies: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
+def _check_bodies(
+    bodies: Sequence[Scored], case: Case, without_rope: Scored | None
+) -> tuple[Readings, Draws | None]:
     sharp, sampling = is_sharp(case.sampling), sharpened(case.sampling)
     readings = {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
-    trials = [Trial(_excerpt(body), case) for body in bodies[:4]]
+    trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:4]]
     trials = [trial for trial in trials if trial.intended.visible.any()]
     if sharp:
         views = [Expectation(body, sampling, case.chain) for body in bodies]

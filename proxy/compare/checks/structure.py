@@ -25,6 +25,15 @@ LOOP_CHARACTERS = 200
 
 
 def tool_call(case: Case, choice: Choice) -> Reading | None:
+    """A call that the model wrote freely, and may get wrong by itself."""
+    return None if case.request.constrained else _read_calls(case, choice)
+
+
+def forced_call(case: Case, choice: Choice) -> Reading | None:
+    return _read_calls(case, choice) if case.request.constrained else None
+
+
+def _read_calls(case: Case, choice: Choice) -> Reading | None:
     body = case.request.body
     functions = [tool.get("function") for tool in body.get("tools", ())]
     declared = {str(each.get("name")): each for each in functions if isinstance(each, dict)}

@@ -90,6 +90,8 @@ class Draws(Struct, frozen=True):
     excess: float = 0.0
     """Surprisal beyond the expected, summed over the tokens."""
     excess_variance: float = 0.0
+    rough: bool = False
+    """The reference read the tokens in a context that is only near the primary's."""
 
 
 class SelfTest(Struct, frozen=True):

@@ -10,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from backends.model.loading import load_model_files
+from benchmarks.detection.workloads import LEAVES
 from tests.engines import programs
 from tests.support.running import CHAT, SMOL, Command, Serve, until
 from tests.support.shim import Shim
@@ -95,8 +96,14 @@ class Rig:
 
         with ThreadPoolExecutor(at_once) as pool:
             for body in bodies:
-                pool.submit(proxy.post, body | {"model": self._name}, CHAT)
+                pool.submit(_ask, proxy, body | {"model": self._name})
             until(all_ended, 1800, pause=0.2)
+
+
+def _ask(proxy, body):
+    leaves = body.pop(LEAVES, False)
+    with proxy.http.stream("POST", CHAT, json=body) as reply:
+        next(reply.iter_raw()) if leaves else reply.read()
 
 
 @dataclass

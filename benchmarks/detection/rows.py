@@ -252,6 +252,13 @@ CONTROLS = (
         deep_tools,
     ),
     Row("llama.cpp, some errors", (), 80, healthy, w.varying(MIXED, {}, {}, {}, {}, {"top_logprobs": 3})),
+    Row(
+        "llama.cpp, clients leave",
+        (),
+        80,
+        healthy,
+        w.varying(MIXED, {}, {}, {w.LEAVES: True, "stream": True}),
+    ),
     Row("llama.cpp against a copy", (), 80, healthy, MIXED, lambda r: {"references": [r.llama("--seed", 2)]}),
     Row("Ollama, set up rightly", (), 80, lambda r: r.ollama(*_OLLAMA_NEUTRAL), MIXED, at_once=2),
 )

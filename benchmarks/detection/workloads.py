@@ -7,6 +7,7 @@ from tests.support import traffic
 from tests.support.traffic import SUBJECTS
 
 LOGPROBS = {"logprobs": True, "top_logprobs": 5}
+LEAVES = "the client leaves after the first chunk"
 SCHEMA = {
     "type": "object",
     "properties": {"title": {"type": "string"}, "summary": {"type": "string"}},

@@ -52,7 +52,7 @@ class Experiments:
         scored: Scored,
         scoring: Scoring,
     ) -> Reading:
-        """The primary read a prompt of another length, and does not show it. Find one that gives its answer."""
+        """The primary read a prompt of another length, and hides it. Find one that gives its answer."""
         gap = scoring.expect(scored).gaps.mean()
         if not reading.lengths or not scoring.case.sampling.greedy or gap < NOTABLE_GAP:
             return reading

@@ -15,6 +15,7 @@ MOST_TOLERANCES = 20
 MOST_NATS = 5.0
 # Rounding makes the reference's distribution not quite the true one. Every token pays this for that.
 ROUNDING_NATS = 0.002
+ROUGH_CONTEXT_NATS = 0.03
 
 _HEAT = np.array([abs(1 - 1 / each.value) if each.kind in ("heat", "noise") else 0 for each in HYPOTHESES])
 _FLATTENING = np.array([each.flattening for each in HYPOTHESES])
@@ -46,7 +47,8 @@ def on_sampler(draws: Draws, tolerance: float, *, noisy: bool) -> Floats:
     """
     fits = np.array(draws.fits)
     accepted = max(fits[NOISES].max(), 0) if noisy else 0
-    return on_ratio(fits[SAMPLERS] - accepted - draws.tokens * (ROUNDING_NATS + _HEAT[SAMPLERS] * tolerance))
+    toll = ROUGH_CONTEXT_NATS if draws.rough else ROUNDING_NATS
+    return on_ratio(fits[SAMPLERS] - accepted - draws.tokens * (toll + _HEAT[SAMPLERS] * tolerance))
 
 
 def on_noise(draws: Draws, tolerance: float, excess_tolerance: float) -> Floats:

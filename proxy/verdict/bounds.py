@@ -17,6 +17,8 @@ _TUNING = 300.0
 # A shift of 0.25 nats, or in more varied text a temperature that is 15% off, must be ruled out.
 MARGIN_NATS = 0.15
 MARGIN_OF_VARIANCE = 0.15
+# Answers of a few tokens would take hundreds for that. After this many, ruling out a severe shift will do.
+MANY_ANSWERS, SEVERE_NATS = 30, 0.5
 
 
 def mean_below(amounts: Sequence[float], tolerance: float) -> float | None:
@@ -34,5 +36,11 @@ def excess_within(draws: Sequence[Draws], tolerance: float) -> float | None:
     tokens, variance = sum(each.tokens for each in draws), sum(each.excess_variance for each in draws)
     spread = variance + _TUNING
     radius = math.sqrt(spread * math.log(spread / _TUNING / ERROR**2))
-    bound = (abs(sum(each.excess for each in draws)) + radius) / tokens
-    return bound if bound <= max(tolerance + MARGIN_NATS, MARGIN_OF_VARIANCE * variance / tokens) else None
+    excess = abs(sum(each.excess for each in draws))
+    bound, wanted = (
+        (excess + radius) / tokens,
+        max(tolerance + MARGIN_NATS, MARGIN_OF_VARIANCE * variance / tokens),
+    )
+    if len(draws) >= MANY_ANSWERS and excess <= tolerance * tokens + math.sqrt(variance):
+        wanted = max(wanted, SEVERE_NATS)
+    return bound if bound <= wanted else None

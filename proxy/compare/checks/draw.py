@@ -22,6 +22,9 @@ SURE_END, UNLIKELY_END = 0.5, 1e-5
 OUT_OF_REACH = 2e-4
 # Each such token counts for how far out it is, up to a limit that one alone cannot pass.
 MOST_NATS_OUT, CORRUPT_NATS, CORRUPT_SPAN = 4.0, 6.0, 8
+# A grammar forces odd splits on the text around the free parts, and llama.cpp strips a code fence from it.
+# Without ids, that context cannot be rebuilt, and the difference can reorder tokens that are this close.
+ROUGH_TIE_NATS = 0.75
 ENDED = Reading(-10.0)
 
 
@@ -82,18 +85,19 @@ def _check_bodies(
     readings = {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
     trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:4]]
     trials = [trial for trial in trials if trial.intended.visible.any()]
+    rough = case.request.constrained and not bodies[0].served.exact
     if sharp:
         views = [Expectation(body, sampling, case.chain) for body in bodies]
-        readings[Check.GAP] = Reading(float(np.concatenate([view.gaps[view.used] for view in views]).mean()))
+        gaps = np.concatenate([view.gaps[view.used] for view in views])
+        readings[Check.GAP] = Reading(float(np.maximum(gaps - rough * ROUGH_TIE_NATS, 0).mean()))
     if not trials:
         return readings, None
 
     fits, residuals = np.array([trial.run() for trial in trials]).transpose(1, 0, 2)
     excess = variance = shortfall = 0.0
     for view in (trial.intended for trial in trials):
-        spread = (view.masses * view.surprisals**2).sum(axis=1) - (view.masses * view.surprisals).sum(
-            axis=1
-        ) ** 2
+        entropy = (view.masses * view.surprisals).sum(axis=1)
+        spread = (view.masses * view.surprisals**2).sum(axis=1) - entropy**2
         likelihood = np.exp(view.logprobs)
         excess += float(view.excess.sum())
         variance += float(spread[view.visible].sum())
@@ -102,9 +106,10 @@ def _check_bodies(
     temperature = min(sampling.temperature, 1.0)
     if not sharp:
         readings[Check.SAMPLER] = Reading(excess / tokens)
+    if not sharp and not rough:
         readings[Check.NOISE] = Reading(shortfall / tokens * temperature)
     summary = fits.sum(axis=0).tolist(), residuals.mean(axis=0).tolist()
-    return readings, Draws(sharp, tokens, temperature, *summary, excess, variance)
+    return readings, Draws(sharp, tokens, temperature, *summary, excess, variance, rough)
 
 
 def _excerpt(scored: Scored) -> Scored:

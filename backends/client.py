@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # vLLM scores the prompt too, at about 2 KB a token.
 MAX_REPLY_BYTES = 128 * 1024 * 1024
+MAX_QUOTED_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,12 @@ class Client:
             async with self._session.request(
                 method, self._url + path, data=data, headers=self._headers, allow_redirects=False
             ) as response:
-                _check_status(response.status, path)
+                if refusal := _refusal(response.status, path):
+                    if isinstance(refusal, errors.Rejected | errors.ServerError):
+                        refusal.said = (await response.content.read(MAX_QUOTED_BYTES)).decode(
+                            errors="replace"
+                        )
+                    raise refusal
                 body = bytearray(await response.content.readany())
                 first_byte = time.perf_counter()
                 async for chunk in response.content.iter_any():
@@ -71,18 +77,19 @@ class Client:
         return Reply(bytes(body), streamed, first_byte - started, time.perf_counter() - started)
 
 
-def _check_status(status: int, path: str) -> None:
+def _refusal(status: int, path: str) -> errors.BackendError | None:
     # The body is left out of every message, because engines quote the request in their errors.
     said = f"HTTP {status} from {path}"
     if status in (401, 403):
-        raise errors.Unauthorized(f"{said}: the key is missing or wrong; name its variable with key_env")
+        return errors.Unauthorized(f"{said}: the key is missing or wrong; name its variable with key_env")
     if status == 429:
-        raise errors.RateLimited(said)
+        return errors.RateLimited(said)
     if status in (502, 503):
-        raise errors.Unreachable(said)
+        return errors.Unreachable(said)
     if status >= 500:
-        raise errors.ServerError(said)
+        return errors.ServerError(said)
     if status >= 400:
-        raise errors.Rejected(said)
+        return errors.Rejected(said)
     if status >= 300:
-        raise errors.BadAnswer(f"{said}: redirects are not followed")
+        return errors.BadAnswer(f"{said}: redirects are not followed")
+    return None

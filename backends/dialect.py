@@ -12,6 +12,7 @@ from backends.sampling import Chain, Sampling
 
 _NEUTRAL = Sampling()
 _TRUNCATION = ("top_p", "top_k", "min_p")
+_BEAMS = ("use_beam_search", "length_penalty")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Dialect:
     """A pattern that all its models' names have."""
     fingerprint: str | None = None
     """A pattern for the `system_fingerprint` in its answers. A group, if it has one, is the build."""
+    takes_any_name: bool = False
+    """With one model loaded, it answers whatever name a request gives."""
     text_only: bool = False
     """It takes no media, and parses no reasoning or tool calls out of an answer."""
 
@@ -51,8 +54,8 @@ class Dialect:
         spelled = {}
         for name, value in values.items():
             if name not in self.parameters:
-                if value != getattr(_NEUTRAL, name):
+                if value != getattr(_NEUTRAL, name) and name != "length_penalty":
                     raise NotHonoured(name)
-            elif value not in (None, (), {}):
+            elif value not in (None, (), {}) and (sampling.use_beam_search or name not in _BEAMS):
                 spelled[self.renames.get(name, name)] = value
         return spelled

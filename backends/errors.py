@@ -6,6 +6,9 @@ import json
 class BackendError(Exception):
     """An engine did not give what was asked for."""
 
+    said = ""
+    """The engine's own words. They may quote the request, so they are only for the one who sent it."""
+
 
 class Unreachable(BackendError):
     """No connection, a broken one, or a server that says it is not ready."""

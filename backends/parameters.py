@@ -29,11 +29,11 @@ Layers = list[tuple[Origin, Json]]
 
 class Parameter(msgspec.Struct, frozen=True):
     name: str
-    sent: float | None
-    intended: float
+    sent: Any
+    intended: Any
     intended_from: Origin
     """`unknown` without the model's files, when the value is only a stand-in."""
-    effective: float
+    effective: Any
     effective_from: Origin
     """`engine` if it reports the value, `ignored` if it drops what was sent, `assumed` if neither."""
     differs: bool = False
@@ -45,6 +45,9 @@ class Parameters:
     intended: Sampling
     effective: Sampling
     table: tuple[Parameter, ...]
+    """Of those that shape the draw."""
+    others: tuple[Parameter, ...] = ()
+    """The length limit, and whatever else has a value on either side."""
 
     @property
     def known(self) -> bool:
@@ -86,14 +89,19 @@ def resolve(
     ]
     wanted, effective = _merge(meant), _merge(done)
     idle = _IDLE_WHEN_GREEDY if wanted.greedy and effective.greedy else ()
-    table = []
-    for name in DRAW:
+    drawing = (*DRAW, "use_beam_search") if wanted.use_beam_search else DRAW
+    table, others = [], []
+    for name in Sampling.__struct_fields__:
         (value, origin), (real, source) = _find(meant, name), _find(done, name)
         differs = (
             value != real and name not in idle and origin != "unknown" and source in ("engine", "ignored")
         )
-        table.append(Parameter(name, request.sent.get(name), value, origin, real, source, differs))
-    return Parameters(wanted, effective, tuple(table))
+        row = Parameter(name, request.sent.get(name), value, origin, real, source, differs)
+        if name in drawing:
+            table.append(row)
+        elif name == "max_tokens" or not value == real == getattr(Sampling(), name):
+            others.append(row)
+    return Parameters(wanted, effective, tuple(table), tuple(others))
 
 
 def _intended_layers(request: Request, operator_defaults: Json, model_defaults: Json | None) -> Layers:

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 from backends.answer import Answer
 from backends.description import Description
 from backends.dialect import Dialect
-from backends.request import Request
+from backends.request import Json, Request
 from backends.sampling import Chain, Sampling
 from backends.scores import ScoreRequest, Scores
 
@@ -54,6 +54,9 @@ class Backend(Protocol):
 
     async def replay(self, request: Request) -> Answer:
         """Answer the client's own request again, with all the logprobs and ids that can be had."""
+
+    def ask_for_evidence(self, request: Request) -> Json:
+        """The fields that ask for those."""
 
 
 @runtime_checkable

@@ -30,7 +30,7 @@ _SHAPING = _GRAMMARS | {
 
 # Fields that change an answer in ways that Driftline does not model, each with its harmless value.
 _UNMODELLED: Json = {
-    "echo": False, "suffix": "", "best_of": 1, "use_beam_search": False, "include_reasoning": True,
+    "echo": False, "suffix": "", "best_of": 1, "include_reasoning": True,
     "thinking_token_budget": None, "allowed_token_ids": None, "bad_words": [], "logits_processors": [],
     "truncate_prompt_tokens": None, "chat_template": None, "documents": [], "prompt_embeds": None,
     "guided_json": None, "guided_regex": None, "guided_choice": None, "guided_grammar": None,
@@ -153,6 +153,9 @@ def read_sampling(fields: Json) -> Json:
     for name, off in _NEGATIVE_MEANS.items():
         if isinstance(found.get(name), int) and found[name] < 0:
             found[name] = off
+    # transformers' name for end tokens of the caller's own.
+    if (ends := fields.get("eos_token_id")) is not None:
+        found.setdefault("stop_token_ids", ends if isinstance(ends, list) else [ends])
     if isinstance(found.get("stop"), str):
         found["stop"] = [found["stop"]]
     sampling = msgspec.convert(found, Sampling, strict=False, str_keys=True)

@@ -31,10 +31,14 @@ class Sampling(Struct, frozen=True, kw_only=True):
     ignore_eos: bool = False
     n: Annotated[int, Meta(ge=1, le=128)] = 1
     seed: int | None = None
+    use_beam_search: bool = False
+    """With `n` beams. The parameters that shape a draw then have no effect."""
+    length_penalty: Annotated[float, Meta(ge=-50, le=50)] = 1.0
 
     @property
     def greedy(self) -> bool:
-        return self.temperature < GREEDY_BELOW or self.top_k == 1
+        """Whether nothing is left to chance."""
+        return self.temperature < GREEDY_BELOW or self.top_k == 1 or self.use_beam_search
 
     @property
     def truncated(self) -> bool:
@@ -51,7 +55,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
     @property
     def reorders(self) -> bool:
         """Whether the best token may be another than the model's own."""
-        return self.penalized or bool(self.logit_bias or self.min_tokens)
+        return self.penalized or bool(self.logit_bias or self.min_tokens or self.use_beam_search)
 
 
 class Chain(Struct, frozen=True):

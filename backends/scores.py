@@ -20,6 +20,8 @@ class ScoreRequest(Struct, frozen=True):
     """Tokens to report at every position, however unlikely."""
     default_rope: bool = False
     """Score as an engine would that lost the model's RoPE settings. Only the bundled engine can."""
+    served_only: bool = False
+    """No other token's logprob is needed."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from backends.bundled.beams import MAX_WIDTH
 from backends.bundled.generation import Job, Step, generate
 from backends.bundled.network import Network
 from backends.bundled.scoring import score_slices
@@ -47,6 +48,8 @@ class Engine:
             raise BadRequest("`max_tokens` must be at least 1")
         if len(request.prompts) * sampling.n > MAX_CHOICES:
             raise BadRequest(f"at most {MAX_CHOICES} choices can be made for a request")
+        if sampling.use_beam_search and sampling.n > MAX_WIDTH:
+            raise BadRequest(f"`n` is the number of beams, and may be {MAX_WIDTH} at most")
         prompts = self.files.prompt_ids(request)
         for prompt in prompts:
             self._check_fit(prompt, sampling.max_tokens or 1)

@@ -1,19 +1,20 @@
 """Generating an answer, one token a step."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from backends.answer import Token
+from backends.bundled.beams import search
 from backends.bundled.network import Network, Reading
 from backends.bundled.text import TextStream
+from backends.bundled.tokens import describe
 from backends.model.files import ModelFiles
 from backends.model.vocabulary import Vocabulary
 from backends.sampler import Candidates, History, run_chain
 from backends.sampling import Chain, Sampling
-from backends.wire import LOWEST_LOGPROB
 
 
 @dataclass(frozen=True)
@@ -38,32 +39,59 @@ def generate(network: Network, files: ModelFiles, job: Job) -> Iterator[Step | N
     """Every choice in turn, one forward pass a step. A pass that only reads the prompt yields None."""
     seed = job.sampling.seed
     random = np.random.default_rng(None if seed in (None, -1) else seed % 2**64)
-    for choice in range(len(job.prompts) * job.sampling.n):
-        yield from _generate_choice(network, files, job, choice, random)
+    end_ids = {*job.sampling.stop_token_ids, *(() if job.sampling.ignore_eos else files.end_ids)}
+    for index, prompt in enumerate(job.prompts):
+        answers: list[Iterable[Token | None]]
+        if job.sampling.use_beam_search:
+            beams = yield from search(
+                network, files.vocabulary, prompt, job.sampling, end_ids, job.top_logprobs
+            )
+            answers = [beam.tokens for beam in beams]
+        else:
+            history = (History(prompt, [], end_ids) for _ in range(job.sampling.n))
+            answers = [_sample(network, files.vocabulary, job, each, random) for each in history]
+        limit = job.sampling.max_tokens or network.context - len(prompt)
+        for choice, tokens in enumerate(answers, index * job.sampling.n):
+            yield from _steps(choice, tokens, files, job.sampling, end_ids, limit)
 
 
-def _generate_choice(
-    network: Network, files: ModelFiles, job: Job, choice: int, random: np.random.Generator
+def _steps(
+    choice: int,
+    tokens: Iterable[Token | None],
+    files: ModelFiles,
+    sampling: Sampling,
+    end_ids: set[int],
+    limit: int,
 ) -> Iterator[Step | None]:
-    sampling, vocabulary = job.sampling, files.vocabulary
-    prompt = job.prompts[choice // sampling.n]
-    limit = sampling.max_tokens or network.context - len(prompt)
-    end_ids = {*sampling.stop_token_ids, *(() if sampling.ignore_eos else files.end_ids)}
-    reading, text = Reading(network), TextStream(sampling.stop)
+    """The tokens with their text, up to the first reason to stop."""
+    text, count = TextStream(sampling.stop), 0
+    for token in tokens:
+        if token is None:
+            yield None
+            continue
+        count += 1
+        ended, full = token.id in end_ids, count == limit
+        silent = token.id in files.vocabulary.special_ids or (ended and token.id in files.end_ids)
+        piece = b"" if silent else token.piece
+        new_text = text.add(piece, last=ended or full, may_stop=count > sampling.min_tokens)
+        finish_reason = "stop" if ended or text.stopped else "length" if full else None
+        yield Step(choice, token, new_text, finish_reason)
+        if finish_reason:
+            return
+
+
+def _sample(
+    network: Network, vocabulary: Vocabulary, job: Job, history: History, random: np.random.Generator
+) -> Iterator[Token | None]:
+    """Tokens for as long as they are asked for."""
+    reading = Reading(network)
     answer: list[int] = []
-    finish_reason = None
-    while finish_reason is None:
-        for logits in reading.feed(answer[-1:] or prompt, wanted=1):
+    while True:
+        for logits in reading.feed(answer[-1:] or history.prompt, wanted=1):
             if not len(logits):
                 yield None
-        drawn = _draw(logits, job, History(prompt, answer, end_ids), random)
-        answer.append(drawn)
-        ended, full = drawn in end_ids, len(answer) == limit
-        silent = drawn in vocabulary.special_ids or (ended and drawn in files.end_ids)
-        piece = b"" if silent else vocabulary.piece(drawn)
-        new_text = text.add(piece, last=ended or full, may_stop=len(answer) > sampling.min_tokens)
-        finish_reason = "stop" if ended or text.stopped else "length" if full else None
-        yield Step(choice, _describe(drawn, logits[0], job.top_logprobs, vocabulary), new_text, finish_reason)
+        answer.append(_draw(logits, job, replace(history, answer=answer), random))
+        yield from describe(answer[-1:], logits[0], job.top_logprobs, vocabulary)
 
 
 def _draw(logits: torch.Tensor, job: Job, history: History, random: np.random.Generator) -> int:
@@ -73,12 +101,3 @@ def _draw(logits: torch.Tensor, job: Job, history: History, random: np.random.Ge
     if job.sampling.greedy:
         return int(candidates.logits.argmax())
     return int(random.choice(row.size, p=candidates.probabilities()[0]))
-
-
-def _describe(drawn: int, logits: torch.Tensor, alternatives: int, vocabulary: Vocabulary) -> Token:
-    """The token with the model's own logprobs, before any sampler, as vLLM and llama.cpp report them."""
-    logprobs = logits.log_softmax(dim=0).clamp(min=LOWEST_LOGPROB)
-    top = logprobs.topk(alternatives)
-    pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
-    others = tuple(Token(vocabulary.piece(token), logprob, token) for token, logprob in pairs)
-    return Token(vocabulary.piece(drawn), logprobs[drawn].item(), drawn, others)

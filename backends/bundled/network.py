@@ -7,6 +7,7 @@ import torch
 import transformers
 from torch.func import functional_call
 
+from backends.bundled.prefixes import Prefixes
 from backends.errors import ModelFilesError
 
 # Logits are positions x vocabulary floats: 4,000 by 150,000 is 2.4 GB. So they are made in slices. Each
@@ -38,6 +39,7 @@ class Network:
         self.context: int = getattr(config, "max_position_embeddings", None) or 2048
         self.default_rope = dict(_default_rope(self.module))
         """The buffers that would differ with no RoPE settings. None do in a model that needs none."""
+        self.prefixes = Prefixes()
 
 
 class Reading:
@@ -50,7 +52,7 @@ class Reading:
             self._forward_pass = lambda **inputs: functional_call(
                 network.module, network.default_rope, (), inputs
             )
-        self._cache: transformers.Cache | None = None
+        self.cache: transformers.Cache | None = None
 
     def feed(self, tokens: Sequence[int], wanted: int) -> Iterator[torch.Tensor]:
         """Read on, and yield the float32 logits that follow the last `wanted` tokens.
@@ -61,20 +63,27 @@ class Reading:
         start = 0
         while start < len(tokens):
             end = min(start + WINDOW, max(start, first_wanted) + SLICE, len(tokens))
-            yield self._forward(tokens[start:end], rows=max(end - max(start, first_wanted), 0))
+            yield self._forward([tokens[start:end]], rows=max(end - max(start, first_wanted), 0))[0]
             start = end
 
     @torch.inference_mode()
-    def _forward(self, tokens: Sequence[int], rows: int) -> torch.Tensor:
+    def branch(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
+        """Go on with several sequences: each is one of the last step's, and a token. Gives their logits."""
+        cache: Any = self.cache
+        cache.reorder_cache(torch.tensor(parents, device=self._network.device))
+        return self._forward([[token] for token in tokens], rows=1)[:, 0]
+
+    @torch.inference_mode()
+    def _forward(self, batch: Sequence[Sequence[int]], rows: int) -> torch.Tensor:
         output = self._forward_pass(
-            input_ids=torch.tensor([tokens], device=self._network.device),
-            past_key_values=self._cache,
+            input_ids=torch.tensor(batch, device=self._network.device),
+            past_key_values=self.cache,
             use_cache=True,
             logits_to_keep=max(rows, 1),  # 0 would mean all.
         )
-        self._cache = output.past_key_values
-        logits: torch.Tensor = output.logits[0]
-        return logits[len(logits) - rows :].float()
+        self.cache = output.past_key_values
+        logits: torch.Tensor = output.logits
+        return logits[:, logits.shape[1] - rows :].float()
 
 
 def _default_rope(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

@@ -19,11 +19,23 @@ def score_slices(network: Network, ask: ScoreRequest) -> Iterator[ScoreReply]:
     """One forward pass a step, each yielding the scores of the positions that it covered."""
     served = torch.tensor(ask.answer, device=network.device)
     extra = torch.tensor(sorted(set(ask.extra_ids)), dtype=torch.long, device=network.device)
-    done = 0
-    reading = Reading(network, default_rope=ask.default_rope)
-    for logits in reading.feed(ask.prompt + ask.answer[:-1], wanted=len(ask.answer)):
-        yield _summarize(logits, served[done : done + len(logits), None], extra)
+    reading, known, done = Reading(network, default_rope=ask.default_rope), 0, 0
+    # The prompt's last token is always read, for the logits that follow it.
+    if not ask.default_rope:
+        reading.cache, known = network.prefixes.resume(ask.prompt[:-1])
+    for logits in reading.feed(ask.prompt[known:] + ask.answer[:-1], wanted=len(ask.answer)):
+        tokens = served[done : done + len(logits), None]
+        yield _served_only(logits, tokens) if ask.served_only else _summarize(logits, tokens, extra)
         done += len(logits)
+    if not ask.default_rope:
+        network.prefixes.keep(ask.prompt[:-1], reading.cache)
+
+
+@torch.inference_mode()
+def _served_only(logits: torch.Tensor, served: torch.Tensor) -> ScoreReply:
+    logprobs = logits.log_softmax(dim=1).gather(1, served).clamp_(min=LOWEST_LOGPROB)
+    ranks = (logits > logits.gather(1, served)).sum(dim=1) + 1
+    return ScoreReply(logprobs[:, 0].tolist(), ranks.tolist(), served.tolist(), logprobs.tolist())
 
 
 @torch.inference_mode()

@@ -47,7 +47,10 @@ class LlamaCpp(OpenAIServer):
         renames={"repetition_penalty": "repeat_penalty"},
         chain=LLAMACPP_CHAIN,
         defaults=LLAMACPP_DEFAULTS,
-        ignores=frozenset({"repetition_penalty", "min_tokens", "stop_token_ids"}),
+        ignores=frozenset(
+            {"repetition_penalty", "min_tokens", "stop_token_ids", "eos_token_id", "use_beam_search"}
+        ),
+        takes_any_name=True,
         owned_by="llamacpp",
         fingerprint=r"(b\d+-[0-9a-f]+)",
     )
@@ -61,6 +64,8 @@ class LlamaCpp(OpenAIServer):
             raise BadAnswer("/props holds no sampler settings") from error
         # They are kept as float32, so 0.95 comes back as 0.949999988.
         defaults = {name: round(values[name], 6) for name in DRAW if name in values}
+        if values.get("max_tokens"):
+            defaults["max_tokens"] = values["max_tokens"]
         if 0 <= set_up.seed < _RANDOM_SEED:
             defaults["seed"] = set_up.seed
         disabled = _STEPS.keys() - set_up.samplers

@@ -81,6 +81,7 @@ class Ollama(OpenAIServer):
         ignores=frozenset(
             {"top_k", "min_p", "repetition_penalty", "repeat_penalty", "logit_bias", "min_tokens"}
             | {"max_completion_tokens", "n_predict", "stop_token_ids", "ignore_eos", "n"}
+            | {"eos_token_id", "use_beam_search"}
         ),
         owned_by="library",
         model_names=r"[\w./-]+:[\w.-]+",

@@ -33,7 +33,7 @@ class OpenAIServer:
 
     async def generate(self, ask: GenerateRequest) -> Generation:
         path, body = PATHS[ask.request.endpoint], self.spell(ask)
-        if not ask.sampling.greedy or self._refuses_logprobs:
+        if not ask.sampling.greedy or ask.sampling.use_beam_search or self._refuses_logprobs:
             return await self._complete(path, body)
         try:
             return await self._complete(path, body | self._spell_logprobs(ask.request))
@@ -51,16 +51,19 @@ class OpenAIServer:
 
     async def replay(self, request: Request) -> Answer:
         body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
-        body |= self._spell_logprobs(request) | ({"return_token_ids": True} if self.returns_ids else {})
-        return (await self._complete(PATHS[request.endpoint], body)).answer
+        return (await self._complete(PATHS[request.endpoint], body | self.ask_for_evidence(request))).answer
+
+    def ask_for_evidence(self, request: Request) -> Json:
+        ids = {"return_token_ids": True} if self.returns_ids else {}
+        return ids if request.sent.get("use_beam_search") else ids | self._spell_logprobs(request)
 
     def spell(self, ask: GenerateRequest) -> Json:
         """The request in this dialect. Only named fields are copied, so nothing about the client travels."""
         self.check_shaping(ask.request)
+        streaming = {"stream": True, "stream_options": {"include_usage": True}}
         return {
             "model": ask.model.name,
-            "stream": True,
-            "stream_options": {"include_usage": True},
+            **({} if ask.sampling.use_beam_search else streaming),  # vLLM refuses to stream beams.
             **ask.request.prompting,
             **self.dialect.spell(ask.sampling),
             **self.spell_chain(ask),

@@ -7,6 +7,7 @@ from backends.dialect import Dialect
 from backends.engines.openai import OpenAIServer
 from backends.engines.vllm import tokenize
 from backends.errors import BadAnswer, NotHonoured
+from backends.model.files import ModelFiles
 from backends.model.template import TEMPLATE_FIELDS
 from backends.protocol import GenerateRequest
 from backends.request import Json, Request
@@ -15,6 +16,14 @@ from backends.scores import ScoreRequest, Scores
 
 SCORE_PATH = "/v1/driftline/score"
 CHAIN_FIELD = "driftline_chain"
+
+_LIBRARY_DEFAULTS: Json = {"top_k": 50, "max_tokens": 20}
+
+
+def as_plain_library(request: Request, files: ModelFiles) -> Sampling:
+    """What `model.generate()` makes of these parameters. Without `do_sample` it ignores a temperature."""
+    sampling = Sampling(**_LIBRARY_DEFAULTS | files.defaults | request.sent)
+    return sampling if files.do_sample else msgspec.structs.replace(sampling, temperature=0)
 
 
 class ScoreReply(msgspec.Struct):
@@ -53,7 +62,7 @@ class Transformers(OpenAIServer):
     async def score(self, ask: ScoreRequest) -> Scores:
         reply = (await self.client.post(SCORE_PATH, ask)).read(ScoreReply)
         try:
-            arrays = {name: np.array(rows) for name, rows in msgspec.structs.asdict(reply).items()}
-        except ValueError as error:
-            raise BadAnswer("rows of unequal length") from error
-        return Scores(**arrays).checked(ask)
+            arrays = {name: np.array(rows) for name, rows in msgspec.structs.asdict(reply).items() if rows}
+            return Scores(**arrays).checked(ask)
+        except (TypeError, ValueError) as error:
+            raise BadAnswer("rows are missing or of unequal length") from error

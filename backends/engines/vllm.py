@@ -42,7 +42,7 @@ class Vllm(OpenAIServer):
         "vllm",
         parameters=frozenset(Sampling.__struct_fields__),
         shaping=STANDARD_SHAPING | TEMPLATE_FIELDS | {"structured_outputs"},
-        ignores=frozenset({"repeat_penalty", "n_predict"}),
+        ignores=frozenset({"repeat_penalty", "n_predict", "eos_token_id"}),
         seed_repeats_ranks=False,  # It draws noise for every token of the vocabulary.
         owned_by="vllm",
         fingerprint=r"vllm-([^-]*).*",
@@ -59,7 +59,7 @@ class Vllm(OpenAIServer):
         body = {
             "model": ask.model,
             "prompt": ask.prompt + ask.answer,
-            "prompt_logprobs": self.top_logprobs,
+            "prompt_logprobs": 0 if ask.served_only else self.top_logprobs,
             "max_tokens": 1,
             "temperature": 0,
         }

@@ -17,6 +17,8 @@ class ModelFiles:
     end_ids: tuple[int, ...]
     defaults: Json
     """The sampling parameters in `generation_config.json`."""
+    do_sample: bool = False
+    """Whether that file has transformers sample. Servers take no notice of it."""
 
     def prompt_ids(self, request: Request) -> list[list[int]]:
         """The tokens of each of the request's prompts. A chat has one."""

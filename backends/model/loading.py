@@ -59,6 +59,7 @@ def _read_folder(folder: Path, chat_template: Path | None, arguments: Mapping[st
         templates={name: ChatTemplate(source, {**special, **arguments}) for name, source in sources.items()},
         end_ids=tuple(dict.fromkeys(token for token in ends if token is not None)),
         defaults=read_sampling(defaults | {"max_tokens": generation.get("max_new_tokens")}),
+        do_sample=bool(generation.get("do_sample")),
     )
 
 

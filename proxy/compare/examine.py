@@ -80,7 +80,7 @@ def read_logprobs(comparison: Comparison, case: Case) -> Readings:
 def read_generated(comparison: Comparison, case: Case, generated: Answer) -> Readings:
     """Two greedy answers share their context up to where they part, so the gap there is as in scoring."""
     readings = read_logprobs(comparison, case)
-    if not comparison.greedy or not comparison.tokens:
+    if not comparison.greedy or not comparison.tokens or case.sampling.use_beam_search:
         return readings
     if comparison.overran:
         return readings | {Check.MISSED_END: Reading(OVERRUN_NATS)}
@@ -104,4 +104,6 @@ def _class_of(case: Case) -> TrafficClass:
         return "reasoning"
     if any(choice.tool_calls for choice in case.answer.choices):
         return "tool"
+    if case.sampling.use_beam_search:
+        return "beam"
     return "constrained" if case.request.constrained else "greedy" if case.sampling.greedy else "sampled"

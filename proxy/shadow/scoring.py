@@ -64,9 +64,9 @@ class Scoring:
     def _check_scorable(self) -> None:
         case, sampling = self.case, self.case.sampling
         needs_more = sampling.repetition_penalty != 1 or _promotes(sampling)
-        if (needs_more and not self.scorer.scores_in_full) or (
-            case.request.constrained and not _is_free_json(case)
-        ):
+        masked = case.request.constrained and not _is_free_json(case)
+        # A beam takes a worse token now for better ones later, so its gaps say nothing.
+        if (needs_more and not self.scorer.scores_in_full) or masked or sampling.use_beam_search:
             raise Skip(Reason.UNSUPPORTED_PARAMETER)
         has_ids = all(choice.token_ids for choice in case.answer.choices)
         if case.request.media or (case.answer.has_reasoning and not has_ids):

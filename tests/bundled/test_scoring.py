@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from backends.bundled import network as limits
+from backends.bundled import prefixes
 from backends.bundled.engine import Engine
 from backends.bundled.network import Network
 from backends.errors import BadRequest
@@ -97,3 +98,33 @@ def test_a_token_outside_the_vocabulary_is_refused(engine):
 def test_the_default_is_float32_on_a_cpu_and_the_checkpoints_own_on_cuda(tmp_path, device):
     folder = str(tiny.write_model(tmp_path, dtype="bfloat16"))
     assert Network(folder, None, "auto", device).dtype == {"cpu": "float32", "cuda": "bfloat16"}[device]
+
+
+def test_a_shared_beginning_is_computed_once_and_changes_no_score(engine, monkeypatch):
+    network = engine.network
+    shared = np.random.default_rng(1).integers(network.vocabulary_size, size=300).tolist()
+    asks = [ScoreRequest("m", [*shared, *rest], [7, 8, 9]) for rest in ([1, 2, 3], [4, 5], [], [4, 5, 6])]
+    read = []
+    embedding = network.module.get_input_embeddings()
+    with embedding.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].shape[1])):
+        reused = [asyncio.run(engine.score(ask)).logprobs for ask in asks]
+    slides = network.module.config.model_type == "gemma2"
+    assert sum(read) > 1200 if slides else sum(read) < 330
+
+    monkeypatch.setattr(prefixes, "MAX_BYTES", 0)
+    monkeypatch.setattr(network, "prefixes", prefixes.Prefixes())
+    np.testing.assert_allclose(reused, [asyncio.run(engine.score(ask)).logprobs for ask in asks], atol=1e-4)
+
+
+def test_beams_are_the_likeliest_continuations_that_transformers_finds(engine):
+    body = b'{"prompt": [9, 8, 7], "use_beam_search": true, "n": 3, "max_tokens": 12, "ignore_eos": true}'
+
+    async def generate():
+        steps = [step async for step in engine.generate(engine.prepare(parse_request("completions", body)))]
+        return [[step.token.id for step in steps if step.choice == index] for index in range(3)]
+
+    prompt = torch.tensor([[9, 8, 7]], device=engine.network.device)
+    expected = engine.network.module.generate(
+        prompt, num_beams=3, num_return_sequences=3, max_new_tokens=12, eos_token_id=10**6, pad_token_id=0
+    )
+    assert asyncio.run(generate()) == expected[:, 3:].tolist()

@@ -287,5 +287,5 @@ routes:
     assert "first" in proxy.post(chat() | {"model": "one"}).text
     assert "first" in proxy.post(chat() | {"model": "unknown"}).text
     assert "second" in proxy.http.post("/v1/audio/x", data={"model": "two"}, files={"file": b"..."}).text
-    assert proxy.settled(1) == {"generated": 1}
+    assert proxy.settled(3) == {"generated": 1, "no_reference": 2}
     assert (reference.seen[0].json["model"], reference.seen[0].json["temperature"]) == ("their-name", 0.3)

@@ -17,11 +17,11 @@ def stop_string(case: Case, choice: Choice) -> Reading | None:
         _, found, rest = choice.content.partition(stop)
         if found and (choice.finish_reason != "stop" or len(rest.split()) > 1):
             return Reading(1, f"{len(rest)} characters follow a stop string", confirmed=True)
-    tokens = choice.token_ids
+    tokens = seen = choice.token_ids or [entry.id for entry in choice.tokens if entry.id is not None]
     if sampling.stop_token_ids and not tokens and case.files:
         tokens = case.files.vocabulary.encode_continuation(choice.content.encode())
     if not set(sampling.stop_token_ids).isdisjoint(tokens[:-1]):
-        return Reading(1, "it goes on after one of `stop_token_ids`", confirmed=bool(choice.token_ids))
+        return Reading(1, "it goes on after one of `stop_token_ids`", confirmed=bool(seen))
     # An answer that ran to its limit without meeting a stop says nothing.
     return PASSED if choice.finish_reason == "stop" else None
 

@@ -1,5 +1,6 @@
 """Reading a chat or legacy completion request, whichever engine it was written for."""
 
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -144,6 +145,13 @@ def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadRequest(str(error)) from error
     return Request(endpoint, body, sent, prompts, bool(shape.stream), _top_logprobs(endpoint, shape))
+
+
+def request_of(body: Json) -> Request:
+    """For a body that came with no path, and has `messages` or else a `prompt`."""
+    return parse_request(
+        "chat" if body.get("messages") is not None else "completions", json.dumps(body).encode()
+    )
 
 
 def read_sampling(fields: Json) -> Json:

@@ -18,6 +18,16 @@ app = typer.Typer(
 )
 
 
+_PRIMARY = Option(metavar="SPEC", help="The backend in question.")
+_REFERENCE = Option(metavar="SPEC", help="The backend to compare it with.")
+_MODEL = Option(metavar="REPO|DIR", help="The model's files. [default: what an engine reports]")
+_CONFIG = Option(metavar="FILE", help="A YAML file of settings.")
+_ROUTE = Option(metavar="NAME", help="Which of that file's routes.")
+_DATA_DIR = Option(metavar="DIR", help="Where baselines are kept. [default: ~/.local/share/driftline]")
+_JSON = Option("--json", help="Print the report as JSON.")
+_HTML = Option(metavar="FILE", help="Also write it as one HTML page.")
+
+
 class Dtype(StrEnum):
     auto = "auto"
     float32 = "float32"
@@ -49,9 +59,7 @@ def serve(
     port: Annotated[int | None, Option(help="The port for clients. [default: 8080]")] = None,
     admin_port: Annotated[int | None, Option(help="The port for metrics and status. [default: 9464]")] = None,
     host: Annotated[str | None, Option(help="The address of both ports. [default: 127.0.0.1]")] = None,
-    model: Annotated[
-        str | None, Option(metavar="REPO|DIR", help="The model's files. [default: what an engine reports]")
-    ] = None,
+    model: Annotated[str | None, _MODEL] = None,
     sample: Annotated[
         float | None, Option(help="The largest share of requests to shadow. [default: 1]")
     ] = None,
@@ -65,14 +73,11 @@ def serve(
     replica_header: Annotated[
         str | None, Option(metavar="NAME", help="The response header that names the replica.")
     ] = None,
-    data_dir: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Where baselines are kept. [default: ~/.local/share/driftline]"),
-    ] = None,
+    data_dir: Annotated[Path | None, _DATA_DIR] = None,
     capture: Annotated[
         bool | None, Option("--capture", help="Let logs and verdicts quote where prompts differ.")
     ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
+    config: Annotated[Path | None, _CONFIG] = None,
 ) -> None:
     """Relay requests to the primary and shadow them to the references.
 
@@ -97,6 +102,103 @@ def serve(
     if ignored := ignored_variables(os.environ, settings):
         structlog.get_logger().warning("variables are not settings", names=ignored)
     serve.serve(settings)
+
+
+@app.command()
+def check(
+    primary: Annotated[str | None, _PRIMARY] = None,
+    reference: Annotated[str | None, _REFERENCE] = None,
+    requests: Annotated[
+        Path | None, Option(metavar="FILE", help="Send these, not the built-in probes.")
+    ] = None,
+    exchanges: Annotated[
+        Path | None, Option(metavar="FILE", help="Score logged answers, with no primary.")
+    ] = None,
+    save_snapshot: Annotated[Path | None, Option(metavar="FILE", help="Keep the primary's answers.")] = None,
+    against: Annotated[Path | None, Option(metavar="SNAPSHOT", help="Has the primary changed since?")] = None,
+    save_baseline: Annotated[bool, Option("--save-baseline", help="Record tolerances for `serve`.")] = False,
+    accept: Annotated[
+        list[str] | None, Option(metavar="CAUSE", help="An intended difference, for the baseline.")
+    ] = None,
+    budget: Annotated[
+        int | None, Option(min=1, metavar="TOKENS", help="The most to use on the primary.")
+    ] = None,
+    parallel: Annotated[int, Option(min=1, max=256, help="Requests at once.")] = 8,
+    thorough: Annotated[bool, Option("--all", help="Go on though the evidence has decided.")] = False,
+    model: Annotated[str | None, _MODEL] = None,
+    data_dir: Annotated[Path | None, _DATA_DIR] = None,
+    config: Annotated[Path | None, _CONFIG] = None,
+    route: Annotated[str | None, _ROUTE] = None,
+    as_json: Annotated[bool, _JSON] = False,
+    html: Annotated[Path | None, _HTML] = None,
+) -> int:
+    """Give a verdict on a backend. Exits 0 for ok, 1 for drift, 2 for an error, 3 for inconclusive."""
+    from proxy.monitor.baselines import BaselineFile
+    from proxy.offline.check.command import Check, Options, acceptable
+    from proxy.offline.pairing import load_route
+
+    flags = {"primary": primary, "reference": reference, "model": model, "data_dir": data_dir}
+    if exchanges and primary:
+        raise StartError("--exchanges scores logged answers, so it takes no --primary")
+    settings, chosen = load_route(
+        flags | {"config": config, "route": route}, os.environ, logged=bool(exchanges)
+    )
+    options = Options(
+        requests, exchanges, against, save_snapshot, save_baseline, acceptable(accept or []), budget,
+        parallel, thorough, as_json, html,
+    )  # fmt: skip
+    return Check(chosen, options, BaselineFile(settings.data_dir)).run()
+
+
+@app.command()
+def explain(
+    prompt: Annotated[str | None, Argument(help="A user's message.", show_default=False)] = None,
+    primary: Annotated[str | None, _PRIMARY] = None,
+    reference: Annotated[str | None, _REFERENCE] = None,
+    request: Annotated[
+        Path | None, Option(metavar="FILE", help="A request body, in place of PROMPT.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A field of the request. May be repeated."),
+    ] = None,
+    repro: Annotated[Path | None, Option(metavar="FILE", help="Write a script for a bug report.")] = None,
+    model: Annotated[str | None, _MODEL] = None,
+    config: Annotated[Path | None, _CONFIG] = None,
+    route: Annotated[str | None, _ROUTE] = None,
+    as_json: Annotated[bool, _JSON] = False,
+    html: Annotated[Path | None, _HTML] = None,
+) -> int:
+    """Show, stage by stage, why two backends answer one request differently. Exits like `check`."""
+    from proxy.offline.explain.command import explain, request_from
+    from proxy.offline.pairing import load_route
+
+    asked = request_from(prompt, request, changes or [])
+    flags = {"primary": primary, "reference": reference, "model": model, "config": config, "route": route}
+    _, chosen = load_route(flags, os.environ)
+    return explain(chosen, asked, bare=request is None, as_json=as_json, page=html, script=repro)
+
+
+@app.command("eval")
+def evaluate(
+    file: Annotated[Path, Argument(help="HellaSwag's rows, or rows of context, choices and label.")],
+    backend: Annotated[list[str], Option(metavar="SPEC", help="A backend that can score. May be repeated.")],
+    shots: Annotated[int, Option(min=0, help="The first rows, shown as examples.")] = 20,
+    limit: Annotated[int, Option(min=1, help="The most questions to ask.")] = 200,
+    parallel: Annotated[int, Option(min=1, max=256, help="Questions at once, for each backend.")] = 8,
+    model: Annotated[str | None, _MODEL] = None,
+    result_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Append a line for each backend.")
+    ] = None,
+    as_json: Annotated[bool, _JSON] = False,
+) -> int:
+    """Measure few-shot multiple-choice accuracy on several backends at once."""
+    from proxy.offline.evaluate.command import evaluate, exam_from
+
+    exam = exam_from(file, shots, limit)
+    return evaluate(
+        file.stem, exam, backend, files=model, parallel=parallel, as_json=as_json, result_file=result_file
+    )
 
 
 @app.command()

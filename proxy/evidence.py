@@ -49,6 +49,11 @@ class Check(StrEnum):
     FORMAT = "format"
     LOOP = "loop"
 
+    # These need the primary to be asked twice, so only `driftline check` has them.
+    EFFECT = "effect"
+    REPEATABLE = "repeatable"
+    OPENING = "opening"
+
 
 GRADED = frozenset({Check.LOGPROBS, Check.GAP, Check.NOISE, Check.SAMPLER, Check.MISSED_END})
 """These give an amount. An exchange passes or fails each of the others."""
@@ -99,6 +104,7 @@ class SelfTest(Struct, frozen=True):
 
     build: str
     problem: str | None = None
+    model: str = ""
 
 
 class Evidence(Struct, kw_only=True, omit_defaults=True):
@@ -120,3 +126,11 @@ class Evidence(Struct, kw_only=True, omit_defaults=True):
     readings: Readings = {}
     draws: Draws | None = None
     self_test: SelfTest | None = None
+    condition: str = ""
+    """How a probe was sent: alone, under load or to a warm cache."""
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """The checks that this one exchange plainly failed, each with its detail."""
+        readings = self.readings.items()
+        return {check.value: each.detail for check, each in readings if each.value and check not in GRADED}

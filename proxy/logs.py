@@ -17,7 +17,7 @@ MAX_WAITING_LINES = 10_000
 _STDERR = 2
 
 
-def configure() -> None:
+def configure(level: int = logging.INFO) -> None:
     """One line an event on standard error: JSON, unless that is a terminal."""
     terminal = sys.stderr.isatty()
     writer = _Writer()
@@ -30,6 +30,7 @@ def configure() -> None:
             if terminal
             else structlog.processors.JSONRenderer(),
         ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: writer,
         cache_logger_on_first_use=True,
     )

@@ -1,4 +1,4 @@
-"""What travels through the queue. Only an `Exchange` holds content; all that follows it is figures."""
+"""What travels through the queue. An `Exchange` holds content; what follows it is figures."""
 
 from enum import StrEnum
 from typing import Literal, Self
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from backends.request import Endpoint
 from proxy.evidence import Evidence
+from proxy.finding import Finding
 
 Outcome = Literal["compared", "skipped", "dropped", "failed"]
 Mode = Literal["score", "generate"]
@@ -130,6 +131,8 @@ class Result(Struct, omit_defaults=True):
     call: Call | None = None
     primary_token_seconds: float | None = None
     evidence: Evidence | None = None
+    finding: Finding | None = None
+    """Only where it was asked for, since it holds content."""
 
 
 Series = tuple[str, tuple[str, ...]]

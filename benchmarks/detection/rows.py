@@ -108,7 +108,8 @@ def unclosed_arguments(rig):
     def answer(chunks):
         parts = [message for message in messages(chunks) if message.get("content")]
         fragments = [message.pop("content") for message in parts]
-        for message, fragment in zip(parts, fragments[:-1], strict=False):
+        closing = max(index for index, fragment in enumerate(fragments) if "}" in fragment)
+        for message, fragment in zip(parts, fragments[:closing], strict=False):
             message["tool_calls"] = [{"index": 0, "function": {"name": "book", "arguments": fragment}}]
 
     return rig.shim(rig.llama(), request, answer)

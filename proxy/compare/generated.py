@@ -22,7 +22,7 @@ def compare_generated(
     served: Answer, reference: Answer, sampling: Sampling, vocabulary: Vocabulary | None
 ) -> Comparison:
     pairs = list(zip(served.choices, reference.choices, strict=False))
-    texts = [(_text(ours), _text(theirs)) for ours, theirs in pairs]
+    texts = [(text_of(ours), text_of(theirs)) for ours, theirs in pairs]
     served_length, reference_length = (sum(len(pair[side]) for pair in texts) for side in (0, 1))
     comparison = Comparison(
         mode="generate",
@@ -36,7 +36,7 @@ def compare_generated(
     )
     if served.usage.prompt_tokens and reference.usage.prompt_tokens:
         comparison.prompt_mismatch = served.usage.prompt_tokens != reference.usage.prompt_tokens
-    ours, theirs = next((pair for pair in pairs if _text(pair[0]) != _text(pair[1])), pairs[0])
+    ours, theirs = next((pair for pair in pairs if text_of(pair[0]) != text_of(pair[1])), pairs[0])
     if sampling.greedy and not any(choice.reasoning or choice.tool_calls for choice in (ours, theirs)):
         _add_first_divergence(comparison, ours, theirs, sampling, vocabulary)
     return comparison
@@ -100,7 +100,7 @@ def _entries_of(choice: Choice) -> list[Token]:
     return entries
 
 
-def _text(choice: Choice) -> str:
+def text_of(choice: Choice) -> str:
     calls = "".join(call.name + _canonical(call.arguments) for call in choice.tool_calls)
     return choice.reasoning + choice.content + calls
 

@@ -65,7 +65,7 @@ class BackendSettings(_Strict):
     key_env: str | None = None
     ca_bundle: Annotated[FilePath, AfterValidator(_certificates)] | None = None
     model: str | None = None
-    device: str | None = Field(None, pattern=DEVICE)
+    device: str | None = Field(default=None, pattern=DEVICE)
     args: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
 
     @checks_all(mode="before")
@@ -121,12 +121,12 @@ class BackendSettings(_Strict):
 
 
 class ReferenceSettings(BackendSettings):
-    name: str = Field("", pattern=r"^[^\p{C}]*$")
+    name: str = Field(default="", pattern=r"^[^\p{C}]*$")
     models: dict[str, str] = {}
     mode: Literal["auto", "generate"] = "auto"
     sample: Share | None = None
-    concurrency: int = Field(2, ge=1, le=256)
-    deadline: float = Field(120, gt=0, le=900)
+    concurrency: int = Field(default=2, ge=1, le=256)
+    deadline: float = Field(default=120, gt=0, le=900)
 
     @checks_all(mode="after")
     def _leaves_the_gpu_to_the_primary(self) -> Self:
@@ -144,8 +144,8 @@ class Route(_Strict):
     chat_template_kwargs: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
     evidence: Literal["served", "replay"] = "served"
-    replays_per_minute: int = Field(30, ge=1)
-    replica_header: str | None = Field(None, pattern=r"^[\w-]+$")
+    replays_per_minute: int = Field(default=30, ge=1)
+    replica_header: str | None = Field(default=None, pattern=r"^[\w-]+$")
 
     @checks("defaults")
     @classmethod
@@ -177,13 +177,13 @@ class Settings(_Strict):
     """By the model name that selects each."""
     host: str = Field("127.0.0.1", min_length=1)
     port: Port = 8080
-    admin_host: str | None = Field(None, min_length=1)
+    admin_host: str | None = Field(default=None, min_length=1)
     admin_port: Port = 9464
-    admin_token: SecretStr | None = Field(None, exclude=True)
+    admin_token: SecretStr | None = Field(default=None, exclude=True)
     sample: Share = 1.0
-    workers: int = Field(1, ge=1, le=64)
-    timeout: float = Field(1800, gt=0)
-    drain: int = Field(600, ge=0)
+    workers: int = Field(default=1, ge=1, le=64)
+    timeout: float = Field(default=1800, gt=0)
+    drain: int = Field(default=600, ge=0)
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_user_data_dir)
     capture: bool = False
 

@@ -3,14 +3,16 @@
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from proxy.config.settings import DEFAULT_ROUTE, ReferenceSettings, Route, Settings
 from proxy.errors import StartError
+
+M = TypeVar("M", bound=BaseModel)
 
 PREFIX = "DRIFTLINE_"
 _NAMES = {*Settings.model_fields, *Route.model_fields}
@@ -34,12 +36,16 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
         if DEFAULT_ROUTE in routes:
             raise StartError(f"routes.{DEFAULT_ROUTE}: the top-level primary is the default route already")
         values["routes"] = {DEFAULT_ROUTE: route} | routes
+    return validated(Settings, values)
+
+
+def validated(model: type[M], values: object, prefix: str = "") -> M:
     try:
-        return Settings.model_validate(values)
+        return model.model_validate(values)
     except ValidationError as error:
         # A misspelt name also makes the right one go missing, and is the better thing to report.
         first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-        raise StartError(_describe(first)) from error
+        raise StartError(prefix + _describe(first).removeprefix(": ")) from error
 
 
 def ignored_variables(environment: Mapping[str, str], settings: Settings) -> list[str]:

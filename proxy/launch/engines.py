@@ -20,10 +20,12 @@ PROBE_SECONDS = 0.2
 class ChildEngine(Supervised):
     """An engine's output may quote prompts. So it is shown only if the engine dies before it has listened."""
 
-    def __init__(self, backend: BackendSettings, child: Child) -> None:
+    def __init__(self, backend: BackendSettings, child: Child, *, essential: bool = False) -> None:
+        """A primary, or an `essential` reference, that cannot start ends the command."""
         self._port = free_port()
         self.url = f"http://{LOOPBACK}:{self._port}"
         self.is_primary = not isinstance(backend, ReferenceSettings)
+        self._essential = essential or self.is_primary
         self.listening = False
         self._has_listened = False
         self._output = b""
@@ -53,9 +55,9 @@ class ChildEngine(Supervised):
 
     def _report_failed_start(self) -> None:
         lines = [line for line in self._output.decode(errors="replace").splitlines() if line.strip()]
-        if self.is_primary and not self._has_listened:
+        if self._essential and not self._has_listened:
             cause = lines[-1].removeprefix("driftline: ") if lines else "it printed nothing"
-            raise StartError(f"primary: {self.program.name} did not start: {cause}")
+            raise StartError(f"{'primary: ' * self.is_primary}{self.program.name} did not start: {cause}")
         self.log.error("engine did not start", output=lines[-12:])
 
     async def _read(self, output: asyncio.StreamReader) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 import fastapi
 import msgspec
@@ -18,13 +18,9 @@ from proxy.monitor.ledger import Ledger
 from proxy.monitor.status import status
 from proxy.monitor.verdict_gauges import VerdictCollector
 from proxy.queue.interface import Feed
+from proxy.verdict.baseline import Acceptable
 
 COLLECT_INTERVAL_SECONDS = 0.25
-
-# Not `sampling`: the way to accept that is to say what is intended, under `defaults`.
-Acceptable = Literal[
-    "template", "tokenizer", "truncation", "model", "stop", "decoding", "structure", "unexplained"
-]
 
 
 class _BaselineRequest(msgspec.Struct, forbid_unknown_fields=True):

@@ -42,14 +42,14 @@ def status(ledger: Ledger, verdicts: Mapping[tuple[str, str], Verdict]) -> Json:
                 "reference": pair[1],
                 **(msgspec.structs.asdict(verdicts[pair]) if pair in verdicts else {}),
                 "reasons": counts,
-                "figures": _figures(ledger.tally, pair),
+                "figures": figures_of(ledger.tally, pair),
             }
             for pair, counts in sorted(reasons.items())
         ],
     }
 
 
-def _figures(tally: Tally, pair: tuple[str, str]) -> Json:
+def figures_of(tally: Tally, pair: tuple[str, str]) -> Json:
     def rows(metric: Metric, decoding: str | None = None) -> list[list[float]]:
         return [
             row for labels, row in tally.rows(metric) if labels[:2] == pair and decoding in (None, labels[-1])

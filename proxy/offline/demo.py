@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
-from rich.table import Table
 
 from backends.errors import ModelFilesError
 from backends.model.loading import load_model_files
@@ -19,6 +18,9 @@ from proxy.config.settings import Settings
 from proxy.errors import StartError
 from proxy.launch.ports import LOOPBACK, free_port
 from proxy.offline.background import get, running
+from proxy.report.document import Section
+from proxy.report.figures import figures_table
+from proxy.report.terminal import STYLES, draw
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ANSWER_TOKENS = 32
@@ -40,13 +42,6 @@ SUBJECTS = (
     "trains",
     "bees",
 )
-FIGURES = {
-    "greedy_exact_match": ("Identical greedy answers", "{:.0%}", "rounding alone makes texts part"),
-    "top1_agreement": ("Top-1 agreement", "{:.1%}", "greedy tokens that the reference would pick too"),
-    "logprob_gap": ("Logprob gap", "{:.4f}", "healthy up to 0.005, a fault from 0.03"),
-    "excess_surprisal": ("Excess surprisal", "{:+.3f}", "near 0 when sampling is as asked"),
-}
-COLOURS = {"ok": "green", "inconclusive": "yellow", "drift": "red"}
 
 
 def run_demo() -> None:
@@ -81,7 +76,7 @@ def run_demo() -> None:
             with console.status("Starting both engines (the first run downloads 270 MB)"):
                 healthy.wait_for(lambda: get(primary + "/health"))
                 proxy.wait_for(lambda: get(admin + "/readyz"))
-            _show_figures(console, until_verdict("ok"))
+            console.print(draw(Section("", [figures_table(until_verdict("ok"))])))
 
         console.print(
             "\n[bold]2. A fault[/]: the primary restarts with one newline missing from its template"
@@ -125,17 +120,10 @@ def _broken_template(folder: Path) -> Path:
 def _announce(console: Console, sent: int, status: Json) -> Json:
     (pair,) = status["pairs"]
     verdict = " ".join([pair["verdict"], *(f"({cause})" for cause in pair["causes"])])
-    console.print(f"\nAfter {sent} requests: [bold {COLOURS[pair['verdict']]}]{verdict}")
+    console.print(f"\nAfter {sent} requests: [{STYLES[pair['verdict']]}]{verdict}")
     console.print(pair["summary"], markup=False, width=min(console.width, 100))
     figures: Json = pair["figures"]
     return figures
-
-
-def _show_figures(console: Console, figures: Json) -> None:
-    table = Table(box=None, show_header=False, padding=(0, 2))
-    for key, (name, shape, meaning) in FIGURES.items():
-        table.add_row(name, f"[bold]{shape.format(figures[key])}", f"[dim]{meaning}")
-    console.print("", table)
 
 
 def _offer(console: Console, url: str, admin: str) -> None:

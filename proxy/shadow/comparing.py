@@ -9,10 +9,12 @@ from proxy.compare.case import Case
 from proxy.compare.checks.draw import check_draws
 from proxy.compare.examine import read_generated, read_logprobs, text_is_faithful
 from proxy.compare.expectation import Scored
+from proxy.compare.finding import add_generated, add_scored
 from proxy.compare.fits import likeliest_chain
 from proxy.compare.generated import compare_generated
 from proxy.compare.scored import compare_scored
 from proxy.evidence import Check, Evidence, Reading
+from proxy.finding import Finding
 from proxy.messages import Call, Comparison, Reason
 from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import generate_case, per_token
@@ -23,7 +25,7 @@ from proxy.shadow.skip import Skip
 
 @dataclass(frozen=True)
 class Shadow:
-    """One case on its way to one reference. Its methods add to `evidence`."""
+    """One case on its way to one reference. Its methods add to `evidence` and `finding`."""
 
     case: Case
     prompts: Prompts | None
@@ -31,6 +33,7 @@ class Shadow:
     reference: Backend
     model: ServedModel
     may_score: bool
+    finding: Finding | None = None
 
     @property
     def scoring(self) -> Scoring | None:
@@ -83,10 +86,14 @@ class Shadow:
         if case.dialect.name == "openai":
             case = replace(case, chain=likeliest_chain(choices[0], case.sampling))
         comparison = compare_scored(choices, case.sampling, case.chain, scoring.files.vocabulary)
+        if self.finding:
+            add_scored(self.finding, choices[0], case, scoring.files.vocabulary)
         comparison.prompt_mismatch = prompts.wrong if prompts.readings else None
         if not prompts.unknowable and text_is_faithful(evidence.readings):
             moved = await experiments.without_rope(choices[0], scoring) if len(choices) == 1 else None
             readings, evidence.draws = check_draws(choices, case, moved)
+            if evidence.draws and evidence.draws.rough and comparison.greedy:
+                comparison.gap = readings[Check.GAP].value
             # The reference's own view of these replaces the guesses that were made without it.
             for check in (Check.PARAMETERS, Check.LOOP, Check.EMPTY):
                 evidence.readings.pop(check, None)
@@ -98,6 +105,8 @@ class Shadow:
         generation = await generate_case(case, self.reference, self.model)
         vocabulary = case.files.vocabulary if case.files else None
         comparison = compare_generated(case.answer, generation.answer, case.sampling, vocabulary)
+        if self.finding:
+            add_generated(self.finding, case.answer.choices[0], generation.answer.choices[0], comparison)
         ours, theirs = generation.answer.usage.prompt_tokens, case.answer.usage.prompt_tokens
         if self.prompts is None and ours and theirs and len(case.answer.choices) == 1:
             # Without the model's files, the reference's count stands in for them.

@@ -3,12 +3,11 @@
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 
 import structlog
 
-from backends.client import Client
 from backends.errors import BackendError, TimedOut, Unreachable
-from backends.lookup import recognise
 from backends.protocol import Backend
 
 RECOGNISE_SECONDS = 10
@@ -19,13 +18,18 @@ REFRESH_SECONDS = 60
 
 class Contact:
     def __init__(
-        self, name: str, client: Client, engine: str | None, *, patience: float, restarts: bool, rest: float
+        self,
+        name: str,
+        find: Callable[[], Awaitable[Backend]],
+        *,
+        patience: float = 0,
+        restarts: bool = False,
+        rest: float = RETRY_SECONDS,
     ) -> None:
         """`patience` is how long a start may take, `restarts` whether someone starts the backend again
         when it dies, and `rest` how long a failure is believed before the backend is asked again."""
         self._log = structlog.get_logger().bind(backend=name)
-        self._client = client
-        self._engine = engine
+        self._find = find
         self._patience = patience
         self._restarts = restarts
         self._rest = rest
@@ -72,6 +76,6 @@ class Contact:
     async def _look(self) -> Backend:
         try:
             async with asyncio.timeout(RECOGNISE_SECONDS):
-                return await recognise(self._client, self._engine)
+                return await self._find()
         except TimeoutError as error:
             raise TimedOut(f"no answer to /v1/models within {RECOGNISE_SECONDS} s") from error

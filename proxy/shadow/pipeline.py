@@ -14,8 +14,9 @@ from backends.protocol import Backend, ServedModel
 from backends.request import Request
 from proxy.compare.case import Case
 from proxy.compare.examine import examine
+from proxy.compare.finding import add_prompts, lay_out
 from proxy.config.settings import NO_REFERENCE, ReferenceSettings, Route
-from proxy.evidence import GRADED, Check, Evidence
+from proxy.evidence import Check, Evidence
 from proxy.messages import Exchange, Reason, Result
 from proxy.shadow.comparing import Shadow
 from proxy.shadow.contact import Contact
@@ -64,6 +65,8 @@ class Pipeline:
     reference: Reference | None
     shelf: Shelf
     capture: bool = False
+    findings: bool = False
+    """Whether each result comes with its exchange laid out."""
 
     async def warm_up(self) -> None:
         """Meet the reference and load the model's files before the first exchange needs them."""
@@ -90,6 +93,8 @@ class Pipeline:
         except Exception as error:
             result.evidence = None
             log.error("shadow failed", reason=result.reason.value, exc_info=error)
+        if result.finding and result.evidence:
+            result.finding.failed = result.evidence.failed
         return result
 
     async def _fill(self, result: Result, exchange: Exchange) -> None:
@@ -126,11 +131,14 @@ class Pipeline:
         if prompts:
             evidence.prompt_tokens = len(prompts.own.tokens)
             evidence.readings |= prompts.readings
+        if self.findings:
+            result.finding = lay_out(case)
+            if prompts:
+                add_prompts(result.finding, prompts.own.tokens, prompts.shown, prompts.own.files.vocabulary)
         if not (self.reference and backend and model):
             raise obstacle
-        shadow = Shadow(
-            case, prompts, evidence, backend, model, may_score=self.reference.settings.mode == "auto"
-        )
+        may_score = self.reference.settings.mode == "auto"
+        shadow = Shadow(case, prompts, evidence, backend, model, may_score, result.finding)
         async with self.reference.slots:
             await self._ask(result, shadow, self.reference, primary)
 
@@ -180,9 +188,4 @@ class Pipeline:
 
 
 def _failed(evidence: Evidence | None) -> dict[str, object]:
-    """For the log: the checks that this one exchange plainly failed."""
-    readings = evidence.readings if evidence else {}
-    failed = {
-        check.value: each.detail for check, each in readings.items() if each.value and check not in GRADED
-    }
-    return {"failed": failed} if failed else {}
+    return {"failed": failed} if evidence and (failed := evidence.failed) else {}

@@ -29,12 +29,13 @@ DISTRUST_SECONDS = 600
 
 
 class Primary:
-    def __init__(self, contact: Contact, client: Client, route: Route) -> None:
+    def __init__(self, contact: Contact, client: Client, route: Route, *, present: bool = True) -> None:
+        """A primary that is not `present` is known from logged answers alone."""
         self._contact = contact
         self._client = client
         self._engine = route.primary.target.engine
-        self._questions = Budget(QUESTIONS_PER_MINUTE)
-        self._replays = Budget(route.replays_per_minute if route.evidence == "replay" else 0)
+        self._questions = Budget(QUESTIONS_PER_MINUTE * present)
+        self._replays = Budget(route.replays_per_minute if route.evidence == "replay" and present else 0)
         self._descriptions: dict[str, Description] = {}
         self._described_at = -math.inf
         self._failures: dict[str, int] = {}

@@ -18,6 +18,7 @@ class Prompts:
     to_score: list[list[int]]
     """The primary's where it shows them, so that another template is not taken for other weights."""
     readings: Readings
+    shown: list[int] | None
 
     @property
     def wrong(self) -> bool:
@@ -52,7 +53,7 @@ async def find_prompts(
             shown = None
             if one_replica and counted == len(own.tokens):
                 primary.distrust_rendering()
-    return Prompts(own, [shown or prompts[0], *prompts[1:]], own.check(shown, counted))
+    return Prompts(own, [shown or prompts[0], *prompts[1:]], own.check(shown, counted), shown)
 
 
 def _tokens_of(text: str, vocabulary: Vocabulary) -> list[int]:

@@ -68,10 +68,10 @@ async def _run(backend: Backend, model: ServedModel, files: ModelFiles | None) -
         )
         first, second = [await backend.score(ask) for _ in range(2)]
         _, build = await generate(1, chat=False)
-        return SelfTest(build, scoring_problem(first, second, np.array(ask.answer)))
+        return SelfTest(build, scoring_problem(first, second, np.array(ask.answer)), model.name)
 
     try:
         (one, build), (other, _) = [await generate(12, chat=True) for _ in range(2)]
     except BackendError:  # A base model has no chat template.
         (one, build), (other, _) = [await generate(12, chat=False) for _ in range(2)]
-    return SelfTest(build, generation_problem(one, other))
+    return SelfTest(build, generation_problem(one, other), model.name)

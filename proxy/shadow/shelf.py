@@ -50,3 +50,8 @@ class Shelf:
             advice = "scoring needs them; name a repository or folder with --model"
             structlog.get_logger().warning("no model files", cause=str(error), advice=advice)
             return None
+
+
+class EmptyShelf(Shelf):
+    async def find(self, roots: Iterable[str | None]) -> None:
+        return None

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 
 from backends.client import Client
+from backends.lookup import recognise
 from backends.spec import Child
 from proxy.config.settings import BackendSettings, ReferenceSettings, Settings
 from proxy.metrics import PRIMARY
 from proxy.queue.interface import Inbox
-from proxy.shadow.contact import REFRESH_SECONDS, RETRY_SECONDS, Contact
+from proxy.shadow.contact import REFRESH_SECONDS, Contact
 from proxy.shadow.pipeline import Pipeline, Reference
 from proxy.shadow.primary import Primary
 from proxy.shadow.shelf import Shelf
@@ -26,7 +28,7 @@ async def work(settings: Settings, child_urls: Mapping[str, str], inbox: Inbox) 
     for name, route in settings.routes.items():
         own, engine = client(route.primary), route.primary.target.engine
         # The primary is asked for its models once a minute at most, and nothing waits for it.
-        contact = Contact(PRIMARY, own, engine, patience=0, restarts=False, rest=REFRESH_SECONDS)
+        contact = Contact(PRIMARY, partial(recognise, own, engine), rest=REFRESH_SECONDS)
         primaries[name], shelves[name] = Primary(contact, own, route), Shelf(route)
 
     async with asyncio.TaskGroup() as tasks:
@@ -45,8 +47,5 @@ async def work(settings: Settings, child_urls: Mapping[str, str], inbox: Inbox) 
 def _reference(settings: ReferenceSettings, client: Client) -> Reference:
     child = isinstance(settings.target, Child)
     patience = CHILD_START_SECONDS if child else settings.deadline
-    engine = settings.target.engine
-    return Reference(
-        settings,
-        Contact(settings.name, client, engine, patience=patience, restarts=child, rest=RETRY_SECONDS),
-    )
+    find = partial(recognise, client, settings.target.engine)
+    return Reference(settings, Contact(settings.name, find, patience=patience, restarts=child))

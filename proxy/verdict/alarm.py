@@ -19,11 +19,19 @@ BUILDING_NATS = 7.0
 QUIET_NATS = 3.0
 CLEARING_NATS = 8.0
 CLEARING_STEP_NATS = 0.5
+# The chance that a run with an end raises a false alarm, and the exchange by which half of it is spent.
+ONE_OFF_ERROR, ONE_OFF_MIDDLE = 0.01, 50
 
 
 def threshold(share: float) -> float:
     """In nats, for a detector that may use this share of one false alarm a year."""
     return math.log(YEAR_SECONDS / share)
+
+
+def one_off_credit(earlier: int) -> float:
+    """The seconds that an exchange stands for in such a run. However long it is, they sum to its error."""
+    count = ONE_OFF_MIDDLE + earlier
+    return YEAR_SECONDS * ONE_OFF_ERROR * ONE_OFF_MIDDLE / (count * (count + 1))
 
 
 class Alarm:
@@ -54,9 +62,9 @@ class Alarm:
         """The bet that suited the fault has lost for a while, which it hardly does while the fault lasts."""
         return self.ringing and self._fall >= CLEARING_NATS
 
-    def observe(self, log_e: Floats, at: float, limit: float, weight: float = 1.0) -> None:
+    def observe(self, log_e: Floats, at: float, limit: float, weight: float = 1.0, credit: float = 0) -> None:
         """`weight` damps an observation that repeats earlier ones. It counts in full towards clearing."""
-        step = min(max(at - self.last_at, 1e-9), LONGEST_STEP_SECONDS)
+        step = credit or min(max(at - self.last_at, 1e-9), LONGEST_STEP_SECONDS)
         self.last_at = max(at, self.last_at)
         self._log_r = np.logaddexp(self._log_r, math.log(step)) + weight * log_e
         self._winning_since[self._winnings <= 0] = at

@@ -17,6 +17,7 @@ _MEASURES = {
     Check.GAP: ("logprob_gap", "greedy answers"),
     Check.LOGPROBS: ("logprob_divergence", "logprobs"),
     Check.SAMPLER: ("excess_surprisal", "sampled answers"),
+    Check.OPENING: ("changed_openings", "the openings of answers"),
 }
 _ALSO_VERIFIABLE = {
     "prompts": {Check.TEMPLATE, Check.PROMPT_LENGTH},
@@ -43,11 +44,14 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
         if (bound := _bound(check, having, tolerances.limits[check])) is not None:
             assurance.ruled_out[measure] = float(f"{bound:.2g}")
             continue
-        assurance.unverified.append(traffic)
+        if having or check is not Check.OPENING:
+            assurance.unverified.append(traffic)
         if len(having) >= LARGE_SHARE * len(judged) > 0:
             assurance.doubt = (
                 f"{len(having)} exchanges are not yet enough to show that {traffic} are within tolerance."
             )
+    if [*assurance.ruled_out] == ["changed_openings"]:
+        assurance.unverified.append("fine changes to the model, which only logprobs would show")
     if [*assurance.ruled_out] == ["excess_surprisal"]:
         assurance.unverified.append(
             "fine changes to the model, which sampled text shows only after hundreds of answers"

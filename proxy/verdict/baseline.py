@@ -4,12 +4,15 @@ import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec import Struct
 
 from proxy.evidence import PASSED, Cause, Check, Evidence, Readings
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
 
+ANY_NAME = "*"
+"""The model of a baseline from `check`, where clients may call the primary's one model what they like."""
 # With fewer readings of a check, a baseline leaves its tolerance alone.
 ENOUGH_TO_TIGHTEN = 30
 HEADROOM = 3
@@ -18,6 +21,11 @@ ACCEPTED_HEADROOM = 1.5
 _FLOORS = {Check.GAP: 0.003, Check.LOGPROBS: 0.002, Check.NOISE: 0.0008, Check.SAMPLER: 0.04}
 _RATE_FLOOR = 0.02
 _SIGNED = (Check.NOISE, Check.SAMPLER)
+
+# Not `sampling`: the way to accept that is to say what is intended, under `defaults`.
+Acceptable = Literal[
+    "template", "tokenizer", "truncation", "model", "stop", "decoding", "structure", "unexplained"
+]
 
 
 class Level(Struct, frozen=True):
@@ -30,8 +38,9 @@ class Level(Struct, frozen=True):
 class Baseline(Struct, frozen=True, kw_only=True):
     model: str
     primary: str
+    """An engine and its version."""
     reference: str
-    """Like `primary`, an engine and its version."""
+    """The same, and its model."""
     saved_at: str
     levels: dict[Check, Level]
     accepted: tuple[Cause, ...] = ()

@@ -17,8 +17,9 @@ _TUNING = 300.0
 # A shift of 0.25 nats, or in more varied text a temperature that is 15% off, must be ruled out.
 MARGIN_NATS = 0.15
 MARGIN_OF_VARIANCE = 0.15
-# Answers of a few tokens would take hundreds for that. After this many, ruling out a severe shift will do.
-MANY_ANSWERS, SEVERE_NATS = 30, 0.5
+# Answers of a few tokens would take hundreds for that. After this many, with no sign of a shift, a wide
+# bound will do. The verdict states it.
+MANY_ANSWERS, WIDE_NATS = 30, 1.0
 
 
 def mean_below(amounts: Sequence[float], tolerance: float) -> float | None:
@@ -41,6 +42,6 @@ def excess_within(draws: Sequence[Draws], tolerance: float) -> float | None:
         (excess + radius) / tokens,
         max(tolerance + MARGIN_NATS, MARGIN_OF_VARIANCE * variance / tokens),
     )
-    if len(draws) >= MANY_ANSWERS and excess <= tolerance * tokens + math.sqrt(variance):
-        wanted = max(wanted, SEVERE_NATS)
+    if len(draws) >= MANY_ANSWERS and excess <= tolerance * tokens + 2 * math.sqrt(variance):
+        wanted = max(wanted, WIDE_NATS)
     return bound if bound <= wanted else None

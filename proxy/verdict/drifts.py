@@ -10,7 +10,7 @@ from proxy.evidence import Cause, Check
 from proxy.verdict.alarm import Alarm
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.exact import explain_check
-from proxy.verdict.explanation import ADVICE, Explanation, Record
+from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
 from proxy.verdict.rules import FORWARD, RULES
 from proxy.verdict.verdict import Drift
@@ -18,7 +18,12 @@ from proxy.verdict.watch import ALL, Part, Watch, parts_of
 
 # Other traffic is taken to be unaffected once there is this much of it.
 ENOUGH_TO_CLEAR_A_PART = 5
-_PLACES = {"replica": "on replica {}", "prompt_length": "with prompts of {}", "delivery": "in {} answers"}
+_PLACES = {
+    "replica": "on replica {}",
+    "prompt_length": "with prompts of {}",
+    "delivery": "in {} answers",
+    "condition": "{}",
+}
 
 Ringing = list[tuple[Check, Part, Alarm]]
 
@@ -49,7 +54,7 @@ def _drift(
 ) -> Drift:
     checks = {each for each, _, _ in group}
     onset, peak = min(alarm.onset for *_, alarm in group), max(alarm.peak_at for *_, alarm in group)
-    since = [record for record in records if onset <= record.evidence.at <= peak] or list(records)
+    since = [each for each in records if watch.one_off or onset <= each.evidence.at <= peak] or list(records)
     where: dict[str, list[str]] = defaultdict(list)
     for part in _confined_to(group, watch, since):
         where[part.dimension].append(part.value)
@@ -67,7 +72,9 @@ def _drift(
     began = datetime.fromtimestamp(onset, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Drift(
         cause=explanation.cause,
-        sentence=_sentence(explanation, share, where, began),
+        sentence=_sentence(
+            explanation, share, where, "the requests" if watch.one_off else f"checked traffic since {began}"
+        ),
         severity="severe" if explanation.severe else "mild",
         share=round(share, 3),
         since=began,
@@ -95,17 +102,10 @@ def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Ite
             yield from sorted(ringing.intersection(parts))
 
 
-def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], since: str) -> str:
+def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], whole: str) -> str:
     places = "".join(
         ", " + _PLACES[dimension].format(" and ".join(values)) for dimension, values in where.items()
     )
-    if explanation.rivals:
-        certainty = f"The cause is one of {', '.join(explanation.rivals)}"
-    else:
-        certainty = (
-            f"The cause, {explanation.cause}, is {'confirmed' if explanation.confirmed else 'suspected'}"
-        )
     severity, percent = "severe" if explanation.severe else "mild", f"{share:.{0 if share >= 0.01 else 1}%}"
-    extent = f"This is {severity} and has affected {percent} of checked traffic since {since}{places}"
-    advice = explanation.advice or ADVICE[explanation.cause]
-    return f"The primary {explanation.claim}. {extent}. {certainty}. {advice}"
+    extent = f"This is {severity} and has affected {percent} of {whole}{places}"
+    return f"The primary {explanation.claim}. {extent}. {explanation.certainty}. {explanation.next_step}"

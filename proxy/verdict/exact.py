@@ -13,6 +13,7 @@ _MILD: tuple[Cause, ...] = ("tokenizer", "sampling")
 _RIVALS: dict[Check, tuple[Cause, ...]] = {
     Check.CORRUPTION: ("model", "decoding"),
     Check.LOOP: ("model", "sampling", "template"),
+    Check.OPENING: ("model", "sampling", "template"),
 }
 
 

@@ -13,7 +13,7 @@ ADVICE: dict[Cause, str] = {
     "stop": "Check the engine's end tokens, and that `stop` and the length limit reach it.",
     "decoding": "Check the engine's detokenizer and whatever rewrites its answers or streams.",
     "structure": "Check the engine's tool parser and grammar support, and whatever rewrites its streams.",
-    "unexplained": "More traffic may tell them apart, and `evidence: replay` will do so sooner.",
+    "unexplained": "More traffic may tell them apart, and logprobs (`evidence: replay`) will do so sooner.",
 }
 
 
@@ -38,3 +38,13 @@ class Explanation:
     confirmed: bool = False
     rivals: tuple[Cause, ...] = ()
     advice: str = ""
+
+    @property
+    def certainty(self) -> str:
+        if self.rivals:
+            return f"The cause is one of {', '.join(self.rivals)}"
+        return f"The cause, {self.cause}, is {'confirmed' if self.confirmed else 'suspected'}"
+
+    @property
+    def next_step(self) -> str:
+        return self.advice or ADVICE[self.cause]

@@ -101,7 +101,7 @@ def _lead_of_sampler(
     if Check.LOGPROBS in ringing:
         return -math.inf
     reported = [record for record in records if Check.LOGPROBS in record.readings]
-    if len(reported) >= 5:
+    if reported and len(reported) >= min(5, len(records)):
         divergence = fmean(_values(reported, Check.LOGPROBS)) / tolerances.limits[Check.LOGPROBS]
         if divergence > 3:
             return -math.inf

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from proxy.evidence import Cause, Check, Evidence, SelfTest
 from proxy.messages import Reason, Result
-from proxy.verdict.assurance import RECENT, assure
-from proxy.verdict.baseline import ENOUGH_TO_TIGHTEN, Baseline, Tolerances, measure, tolerances_of
+from proxy.verdict.assurance import RECENT, Assurance, assure
+from proxy.verdict.baseline import ANY_NAME, ENOUGH_TO_TIGHTEN, Baseline, Tolerances, measure, tolerances_of
 from proxy.verdict.drifts import find_drifts
 from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Record
@@ -29,8 +29,8 @@ class Refused(Exception):
 
 
 class Judge:
-    def __init__(self, model: str, baselines: Baselines) -> None:
-        self.watch = Watch()
+    def __init__(self, model: str, baselines: Baselines, *, one_off: bool = False) -> None:
+        self.watch = Watch(one_off=one_off)
         self.tolerances = Tolerances()
         self._model = model
         self._baselines = baselines
@@ -51,11 +51,17 @@ class Judge:
             self._last_reason = result.reason
         if evidence := result.evidence:
             self._note_engines(evidence)
-            readings = self.tolerances.readings(evidence)
-            void = self._void_checks()
-            readings = {check: each for check, each in readings.items() if check not in void}
-            readings = self.watch.observe(evidence, readings, self.tolerances, pairs)
-            self._records.append(Record(evidence, readings, compared))
+            self.observe(evidence, pairs, compared=compared)
+
+    def observe(self, evidence: Evidence, pairs: int = 1, *, compared: bool) -> None:
+        void = self._void_checks()
+        readings = {c: each for c, each in self.tolerances.readings(evidence).items() if c not in void}
+        readings = self.watch.observe(evidence, readings, self.tolerances, pairs)
+        self._records.append(Record(evidence, readings, compared))
+
+    @property
+    def self_test_problem(self) -> str | None:
+        return self._self_test.problem if self._self_test else None
 
     def verdict(self, now: float) -> Verdict:
         blind = self._why_blind(now)
@@ -63,13 +69,13 @@ class Judge:
             (check, part, alarm)
             for check, part, alarm in self.watch.each()
             if alarm.ringing
-            and now - alarm.last_at < STALE_SECONDS
+            and self._is_fresh(alarm.last_at, now)
             and not (blind and check in NEED_THE_REFERENCE)
         ]
         drifts = find_drifts(self.watch, ringing, self._records, self.tolerances)
-        assurance = assure(self._since_last_change(), self.tolerances)
+        assurance = self.assurance()
         building = [
-            check for check, _, a in self.watch.each() if a.building and now - a.last_at < STALE_SECONDS
+            check for check, _, a in self.watch.each() if a.building and self._is_fresh(a.last_at, now)
         ]
         mounting = f"Evidence of drift is mounting in the `{building[0]}` check." if building else None
         doubt = blind or mounting or assurance.doubt
@@ -88,6 +94,9 @@ class Judge:
         self._add_notes(verdict)
         return verdict
 
+    def assurance(self) -> Assurance:
+        return assure(self._since_last_change(), self.tolerances)
+
     def baseline(self, now: float, accept: Collection[Cause] = ()) -> Baseline:
         """What the recent traffic measured, as the new normal."""
         verdict = self.verdict(now)
@@ -95,7 +104,7 @@ class Judge:
             raise Refused(f"the verdict is drift; fix or accept {', '.join(unaccepted)} first")
         if verdict.verdict == "inconclusive" or self._why_blind(now):
             raise Refused(f"the verdict is inconclusive: {self._why_blind(now) or verdict.summary}")
-        onset = min((alarm.onset for *_, alarm in self.watch.each() if alarm.ringing), default=0)
+        onset = self._onset()
         evidence = [record.evidence for record in self._since_last_change() if record.evidence.at >= onset]
         if len(evidence) < ENOUGH_TO_TIGHTEN:
             raise Refused(f"a baseline needs {ENOUGH_TO_TIGHTEN} exchanges, and there are {len(evidence)}")
@@ -116,19 +125,26 @@ class Judge:
 
     def recalibrate(self) -> None:
         """Start again from the baseline that has just been saved."""
-        onset = min((alarm.onset for *_, alarm in self.watch.each() if alarm.ringing), default=0)
+        onset = self._onset()
         self._look_up_tolerances()
         self.watch.forget(Check)
         kept = [record for record in self._records if record.evidence.at >= onset]
         self._records.clear()
         self._records.extend(replace(each, readings=self.tolerances.readings(each.evidence)) for each in kept)
 
+    def _onset(self) -> float:
+        ringing = (alarm.onset for *_, alarm in self.watch.each() if alarm.ringing)
+        return 0 if self.watch.one_off else min(ringing, default=0)
+
+    def _is_fresh(self, at: float, now: float) -> bool:
+        return self.watch.one_off or now - at < STALE_SECONDS
+
     def _note_engines(self, evidence: Evidence) -> None:
         # Some engines leave the fingerprint out of streams.
         if evidence.fingerprint or not self._primary:
             self._primary = evidence.build
         if evidence.fingerprint and evidence.fingerprint not in self._fingerprints:
-            self._changed_at = evidence.at if self._fingerprints else 0
+            self._changed_at = evidence.at if self._fingerprints and not self.watch.one_off else 0
             self._fingerprints.append(evidence.fingerprint)
         if (test := evidence.self_test) and test != self._self_test:
             # What a broken or another reference said is no evidence about the primary.
@@ -144,12 +160,16 @@ class Judge:
         return NEED_THE_REFERENCE | PROMPT if self._self_test.problem else frozenset()
 
     def _look_up_tolerances(self) -> None:
-        baseline = self._baselines(self._key())
+        model, primary, reference = self._key()
+        baseline = self._baselines((model, primary, reference)) or self._baselines(
+            (ANY_NAME, primary, reference)
+        )
         if baseline is not self.tolerances.baseline:
             self.tolerances = tolerances_of(baseline) if baseline else Tolerances()
 
     def _key(self) -> tuple[str, str, str]:
-        return self._model, self._primary, self._self_test.build if self._self_test else ""
+        test = self._self_test
+        return self._model, self._primary, f"{test.build} {test.model}".strip() if test else ""
 
     def _since_last_change(self) -> list[Record]:
         cleared, changed = self.watch.healthy_since, self._changed_at
@@ -165,9 +185,9 @@ class Judge:
             return "There is no reference, so only the checks that need none are run."
         if self._failures >= FAILURES_TO_BE_DOWN:
             return f"The reference is failing ({self._last_reason})."
-        if self._self_test and self._self_test.problem:
-            return f"The reference fails its self-test: {self._self_test.problem}."
-        if self._records and now - self._records[-1].evidence.at > STALE_SECONDS:
+        if self.self_test_problem:
+            return f"The reference fails its self-test: {self.self_test_problem}."
+        if self._records and not self._is_fresh(self._records[-1].evidence.at, now):
             return f"Nothing has been compared for {STALE_SECONDS // 60} minutes."
         return None
 
@@ -193,9 +213,8 @@ class Judge:
 
 
 def _assurance_sentence(verdict: Verdict) -> str:
-    shifts = " and ".join(
-        f"{name.replace('_', ' ')} over {bound:g}" for name, bound in verdict.ruled_out.items()
-    )
+    *others, last = (f"{name.replace('_', ' ')} over {bound:g}" for name, bound in verdict.ruled_out.items())
+    shifts = " and ".join(filter(None, [", ".join(others), last]))
     basis = "the baseline's tolerances" if verdict.calibrated else "the default tolerances"
     unverified = f" Not verified: {', '.join(verdict.unverified)}." if verdict.unverified else ""
     return f"Within {basis}. The evidence rules out {shifts}.{unverified}"

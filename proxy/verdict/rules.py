@@ -10,7 +10,13 @@ FORWARD = frozenset({Check.LOGPROBS, Check.GAP, Check.NOISE, Check.SAMPLER})
 """These measure the draw itself. Which stage is behind them is worked out from all of them together."""
 NEED_THE_REFERENCE = FORWARD | {Check.CORRUPTION, Check.MISSED_END, Check.EARLY_END}
 # A model that is off also loops, stops oddly and writes broken bytes.
-_SYMPTOMS = (NEED_THE_REFERENCE - FORWARD) | {Check.EMPTY, Check.LOOP, Check.REPLACEMENT, Check.SPECIAL_TOKEN}
+_SYMPTOMS = (NEED_THE_REFERENCE - FORWARD) | {
+    Check.EMPTY,
+    Check.LOOP,
+    Check.REPLACEMENT,
+    Check.SPECIAL_TOKEN,
+    Check.OPENING,
+}
 _LATER = frozenset(Check) - PROMPT
 _GAP = frozenset({Check.GAP})
 
@@ -26,6 +32,11 @@ class Rule:
     """While it fails, these take evidence only from exchanges that have passed it."""
     certain: bool = False
     """A failure is a fact and no matter of luck, so repeats of it count in full."""
+
+    @property
+    def decisive(self) -> bool:
+        """A healthy primary never fails it, so where requests are few, one confirmed failure is enough."""
+        return self.certain and self.tolerance <= 0.005
 
 
 RULES: Mapping[Check, Rule] = {
@@ -53,4 +64,8 @@ RULES: Mapping[Check, Rule] = {
     Check.FORCED_CALL: Rule("structure", 0.01, "breaks tool calls that it was to enforce", certain=True),
     Check.FORMAT: Rule("structure", 0.01, "does not keep to the requested JSON format", certain=True),
     Check.LOOP: Rule("unexplained", 0.5, "gets stuck in loops"),
+    Check.EFFECT: Rule("sampling", 0.001, "accepts parameters that have no effect", certain=True),
+    Check.REPEATABLE: Rule("model", 0.001, "gives other greedy answers to the same request", certain=True),
+    # Rounding parts about 2% of greedy tokens, and so up to a quarter of openings.
+    Check.OPENING: Rule("unexplained", 0.35, "opens its greedy answers otherwise than in the snapshot"),
 }

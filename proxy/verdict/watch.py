@@ -1,5 +1,6 @@
 """One pair's detectors: an alarm for each check, on all its traffic and on each part of it."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Literal, NamedTuple
 from backends.sampler import Floats
 from proxy.evidence import Check, Evidence, Reading, Readings
 from proxy.verdict import bets
-from proxy.verdict.alarm import Alarm, threshold
+from proxy.verdict.alarm import Alarm, one_off_credit, threshold
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.rules import FORWARD, RULES
 
@@ -19,10 +20,12 @@ LONGEST_BAND = "32,768 tokens or more"
 REPEAT_DECAY = 0.5
 CHAT_DECAY, CHAT_FLOOR = 0.8, 0.25
 SEED_DECAY = 0.93
+# Corrupt answers are a fault of their own while they are rare. Two close together may be a broken model.
+CORRUPT_MEMORY, CORRUPT_OFTEN = 0.85, 0.2
 
 
 class Part(NamedTuple):
-    dimension: Literal["all", "replica", "prompt_length", "delivery"]
+    dimension: Literal["all", "replica", "prompt_length", "delivery", "condition"]
     value: str = ""
 
 
@@ -32,7 +35,8 @@ ALL = Part("all")
 def parts_of(evidence: Evidence) -> tuple[Part, ...]:
     band = next((name for limit, name in BANDS.items() if evidence.prompt_tokens < limit), LONGEST_BAND)
     delivery = "streamed" if evidence.streamed else "whole"
-    return ALL, Part("replica", evidence.replica), Part("prompt_length", band), Part("delivery", delivery)
+    parts = ALL, Part("replica", evidence.replica), Part("prompt_length", band), Part("delivery", delivery)
+    return (*parts, Part("condition", evidence.condition)) if evidence.condition else parts
 
 
 def share_of_budget(part: Part, parts: int, pairs: int) -> float:
@@ -41,7 +45,11 @@ def share_of_budget(part: Part, parts: int, pairs: int) -> float:
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, *, one_off: bool = False) -> None:
+        """A `one_off` run has an end: its errors are bounded by run and not by time, and nothing clears."""
+        self.one_off = one_off
+        self._observed = 0
+        self._corrupt_share = 0.0
         self.alarms: dict[Check, dict[Part, Alarm]] = {check: {} for check in Check}
         self.healthy_since = 0.0
         """When the last fault that has cleared was last seen."""
@@ -63,7 +71,7 @@ class Watch:
         """Returns the readings that nothing masked."""
         parts = self._admit(parts_of(evidence))
         weight = self._weight(evidence)
-        masked: set[Check] = set()
+        masked = set(FORWARD - {Check.LOGPROBS} if self._is_rare_corruption(readings) else ())
         for check, rule in RULES.items():
             passed = check in readings and check not in FORWARD and not readings[check].value
             if rule.masks and not passed and self._masks(check):
@@ -75,8 +83,17 @@ class Watch:
                 log_e = bets_on(check, reading, evidence, tolerances)
                 for part in parts:
                     limit = threshold(share_of_budget(part, len(self._parts), pairs))
+                    if self.one_off and RULES[check].decisive and reading.value and reading.confirmed:
+                        limit = -math.inf
                     self._enter(check, part, log_e, evidence.at, limit, 1 if RULES[check].certain else weight)
+        self._observed += 1
         return readings
+
+    def _is_rare_corruption(self, readings: Readings) -> bool:
+        if (reading := readings.get(Check.CORRUPTION)) is None:
+            return False
+        self._corrupt_share += (1 - CORRUPT_MEMORY) * (reading.value - self._corrupt_share)
+        return bool(reading.value) and self._corrupt_share < CORRUPT_OFTEN
 
     def _masks(self, check: Check) -> bool:
         if check in FORWARD:
@@ -87,11 +104,11 @@ class Watch:
         alarms = self.alarms[check]
         alarm = alarms.get(part) or alarms.setdefault(part, Alarm(len(log_e)))
         rang = any(each.ringing for each in alarms.values())
-        alarm.observe(log_e, at, limit, weight)
+        alarm.observe(log_e, at, limit, weight, self.one_off and one_off_credit(self._observed))
         if alarm.ringing and not rang:
             for masked in RULES[check].masks:
                 self.alarms[masked].clear()
-        if alarm.cleared:
+        if alarm.cleared and not self.one_off:
             del alarms[part]
             self.healthy_since = max(self.healthy_since, alarm.peak_at)
             self._after_clearing(check, part)

@@ -44,7 +44,15 @@ def replacement(case: Case, choice: Choice) -> Reading | None:
     vocabulary = case.files.vocabulary if case.files else None
     if any(_takes_several_tokens(character, vocabulary) for character in set(content)):
         return PASSED
-    return Reading(1) if 2 * REPLACEMENT_CHARACTER in content else None
+    drawn = b"".join(entry.piece for entry in choice.tokens)
+    if choice.token_ids and vocabulary:
+        drawn = vocabulary.pieces(choice.token_ids)
+    spelled = drawn.decode(errors="replace")
+    if 2 * REPLACEMENT_CHARACTER not in content or (
+        choice.token_ids and 2 * REPLACEMENT_CHARACTER in spelled
+    ):
+        return None  # The model itself may draw bytes that make no character.
+    return Reading(1, confirmed=not spelled.isascii() and REPLACEMENT_CHARACTER not in spelled[:-1])
 
 
 def special_token(case: Case, choice: Choice) -> Reading | None:

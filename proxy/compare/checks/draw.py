@@ -23,7 +23,8 @@ OUT_OF_REACH = 2e-4
 # Each such token counts for how far out it is, up to a limit that one alone cannot pass.
 MOST_NATS_OUT, CORRUPT_NATS, CORRUPT_SPAN = 4.0, 6.0, 8
 # A grammar forces odd splits on the text around the free parts, and llama.cpp strips a code fence from it.
-# Without ids, that context cannot be rebuilt, and the difference can reorder tokens that are this close.
+# Without ids, that context cannot be rebuilt. The difference reorders tokens that are this close, and
+# often one more, where the first value begins.
 ROUGH_TIE_NATS = 0.75
 ENDED = Reading(-10.0)
 
@@ -82,14 +83,17 @@ def _check_bodies(
     bodies: Sequence[Scored], case: Case, without_rope: Scored | None
 ) -> tuple[Readings, Draws | None]:
     sharp, sampling = is_sharp(case.sampling), sharpened(case.sampling)
-    readings = {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
+    rough = case.request.constrained and not bodies[0].served.exact
+    readings = {} if rough else {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
     trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:4]]
     trials = [trial for trial in trials if trial.intended.visible.any()]
-    rough = case.request.constrained and not bodies[0].served.exact
     if sharp:
         views = [Expectation(body, sampling, case.chain) for body in bodies]
         gaps = np.concatenate([view.gaps[view.used] for view in views])
-        readings[Check.GAP] = Reading(float(np.maximum(gaps - rough * ROUGH_TIE_NATS, 0).mean()))
+        if rough:
+            gaps = np.maximum(gaps - ROUGH_TIE_NATS, 0)
+            gaps[gaps.argmax()] = 0
+        readings[Check.GAP] = Reading(float(gaps.mean()))
     if not trials:
         return readings, None
 

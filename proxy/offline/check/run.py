@@ -1,0 +1,210 @@
+"""Sending requests and shadowing them, until the evidence decides."""
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from backends import errors
+from backends.request import Request
+from proxy.evidence import Check, Reading
+from proxy.messages import Exchange, Reason, Result
+from proxy.offline.asking import Asked, OutOfBudget, exchange_of
+from proxy.offline.check.contrasts import Contraster, contrasts
+from proxy.offline.check.probes import LOADED, WARM, Group, Probe, in_turn
+from proxy.offline.check.snapshot import Entry, Recorded, entry_of
+from proxy.offline.check.tally import Tally
+from proxy.offline.inputs.requests import Logged
+from proxy.offline.pairing import Pairing
+from proxy.offline.sides import cause_of
+from proxy.offline.tasks import drain
+from proxy.verdict.baseline import ENOUGH_TO_TIGHTEN
+
+T = TypeVar("T")
+
+# A hint of a fault is followed up with two more requests of its group, up to this many.
+MOST_FOLLOW_UPS = 10
+MOST_PROBES = 160
+# Rows of a file differ more than probes of a group do, so `ok` waits for this many of them.
+FEWEST_ROWS = 64
+FAILURES_TO_GIVE_UP = 5
+FROM_FILE = "the file's rows"
+_DOWN = (Reason.UNREACHABLE, Reason.TIMEOUT, Reason.REFERENCE_ERROR, Reason.BAD_ANSWER)
+
+
+class _Decided(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    pairing: Pairing
+    tally: Tally
+    progress: Callable[[str], None]
+    parallel: int
+    thorough: bool = False
+    """Go on though a drift has been found."""
+    chat: bool = True
+    against: Recorded | None = None
+    recording: list[Entry] | None = None
+    refusals: dict[str, str] = field(default_factory=dict)
+    """What the primary said to a request that it did not answer, by group."""
+    cut_short: str | None = None
+
+    async def within_limits(self, work: Awaitable[None]) -> None:
+        try:
+            await work
+        except _Decided:
+            pass
+        except OutOfBudget:
+            self.cut_short = "The budget ran out."
+
+    async def probe(self, groups: list[Group], *, calibrating: bool) -> None:
+        for loaded in (True, False):
+            some = [group for group in groups if (group.condition == LOADED) == loaded]
+            await self.send(in_turn(some, chat=self.chat), self.parallel if loaded else 1)
+        await self.contrast()
+        if self.pairing.reference or self.recording is not None:
+            while (
+                more := self._still_wanted(groups, calibrating)
+            ) and self.tally.reasons.total() < MOST_PROBES:
+                turns = itertools.islice(itertools.cycle(more), self.parallel)
+                await self.send([group.next(chat=self.chat) for group in turns], self.parallel)
+
+    async def send_rows(self, requests: Sequence[Request]) -> None:
+        await self._until_decided(deque(map(Probe, requests)), self._send)
+
+    async def score_rows(self, rows: Sequence[Logged], model: str) -> None:
+        async def score(row: Logged) -> None:
+            self._enter(
+                await self._shadow(exchange_of(row.request, row.answer, model, streamed=row.streamed)),
+                FROM_FILE,
+            )
+
+        await self._until_decided(deque(rows), score)
+
+    async def send(self, probes: Iterable[Probe], at_once: int) -> None:
+        queue = deque(probes)
+
+        async def follow_up(probe: Probe) -> None:
+            result, group = await self._send(probe), probe.group
+            hinted = result and result.evidence and self.tally.wants_more_like(result.evidence)
+            if hinted and group and group.sent < group.count + MOST_FOLLOW_UPS:
+                queue.extendleft(group.next(chat=self.chat) for _ in range(2))
+
+        await drain(queue, follow_up, at_once)
+
+    async def contrast(self) -> None:
+        asker, tally = self.pairing.primary, self.tally
+        contraster = Contraster(asker, self.chat)
+        failed: dict[Check, str] = {}
+        for number, contrast in enumerate(contrasts(asker.side.backend.dialect)):
+            self.progress(f"Trying {contrast.subject}")
+            try:
+                with self._lost_primary():
+                    holds = await contraster.holds(contrast)
+            except errors.BackendError:
+                tally.unverified.append(f"{contrast.subject} (the primary refuses it)")
+                continue
+            tally.by_group[
+                contrast.subject if contrast.check is not Check.EFFECT else "each parameter's effect"
+            ].update(sent=1, compared=1, failed=not holds)
+            if not holds:
+                failed[contrast.check] = ", ".join(
+                    filter(None, [failed.get(contrast.check), contrast.complaint])
+                )
+                if number == 0:
+                    break
+        for check, detail in failed.items():
+            if not (self.against and check in self.against.snapshot.failing):
+                tally.enter_contrast(check, Reading(1, detail, confirmed=True))
+        self._stop_if_alarming()
+
+    def _still_wanted(self, groups: list[Group], calibrating: bool) -> list[Group]:
+        """The groups to send more of."""
+        tally, named = self.tally, {group.name: group for group in groups}
+        greedy = [named["plain chats"]]
+        sampled = [group for group in groups if not group.greedy] if tally.reasons[Reason.SCORED] else []
+        if self.recording is not None:
+            return greedy if len(self.recording) < FEWEST_ROWS else []
+        if calibrating and sampled and sum(group.sent for group in sampled) < ENOUGH_TO_TIGHTEN + 2:
+            return sampled
+        if calibrating and tally.reasons.total() < 2 * ENOUGH_TO_TIGHTEN + 8:
+            return greedy
+        unverified = tally.judge.assurance().unverified
+        if sampled and "sampled answers" in unverified and tally.verdict.verdict != "drift":
+            return sampled + greedy * ("greedy answers" in unverified)
+        return [] if tally.decided else greedy + sampled
+
+    async def _until_decided(self, rows: deque[T], handle: Callable[[T], Awaitable[object]]) -> None:
+        async def one(row: T) -> None:
+            await handle(row)
+            if not self.thorough and self.tally.reasons.total() >= FEWEST_ROWS and self.tally.decided:
+                raise _Decided
+
+        await drain(rows, one, self.parallel)
+
+    async def _send(self, probe: Probe) -> Result | None:
+        group = probe.group.name if probe.group else FROM_FILE
+        if probe.request.has_side_effects:
+            self._enter(Result(self.pairing.primary.model, "", Reason.SIDE_EFFECTS), group)
+            return None
+        try:
+            with self._lost_primary():
+                asked = await self._ask(probe)
+        except errors.BackendError as error:
+            self.refusals[group] = cause_of(error)
+            self._enter(Result(self.pairing.primary.model, "", Reason.PRIMARY_ERROR), group)
+            return None
+        result = await self._shadow(asked.exchange)
+        if evidence := result.evidence:
+            evidence.condition = probe.condition
+            if self.against:
+                if opening := self.against.opening(probe.request, asked.answer):
+                    evidence.readings[Check.OPENING] = opening
+                for check in self.against.snapshot.failing:
+                    evidence.readings.pop(check, None)
+        self._enter(result, group)
+        return result
+
+    async def _ask(self, probe: Probe) -> Asked:
+        first = await self.pairing.primary.ask(probe.request, evidence=probe.evidence)
+        if probe.condition != WARM and self.recording is None:
+            return first
+        second = await self.pairing.primary.ask(probe.request, evidence=probe.evidence)
+        if self.recording is not None:
+            self.recording.append(entry_of(probe.request, first, second))
+        return second
+
+    async def _shadow(self, exchange: Exchange) -> Result:
+        result, reference = await self.pairing.pipeline.shadow(exchange), self.pairing.reference
+        if reference and result.reason is Reason.UNAUTHORIZED:
+            raise reference.side.error("the key is missing or wrong; name its variable with key_env")
+        return result
+
+    def _enter(self, result: Result, group: str) -> None:
+        tally = self.tally
+        tally.enter(result, group)
+        self.progress(
+            f"Requests: {tally.reasons.total()}. Drift: {', '.join(tally.verdict.causes) or 'none so far'}."
+        )
+        if sum(count for reason, count in tally.reasons.items() if reason in _DOWN) >= FAILURES_TO_GIVE_UP:
+            self.cut_short = f"The reference is failing ({result.reason})."
+            raise _Decided
+        if tally.judge.self_test_problem:
+            raise _Decided
+        self._stop_if_alarming()
+
+    def _stop_if_alarming(self) -> None:
+        if self.tally.alarming and not self.thorough:
+            raise _Decided
+
+    @contextlib.contextmanager
+    def _lost_primary(self) -> Iterator[None]:
+        """A refused request is part of the result. A primary that cannot be asked at all ends the run."""
+        try:
+            yield
+        except (errors.Unreachable, errors.Unauthorized, errors.RateLimited, TimeoutError) as error:
+            raise self.pairing.primary.side.error(cause_of(error)) from error

@@ -1,0 +1,1 @@
+"""Reading the files that people have. A bad row is named by its line."""

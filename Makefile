@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-engines lint
+.PHONY: demo test test-engines lint benchmark
 
 demo: .venv/demo.installed
 	@$(BIN)/driftline demo
@@ -12,6 +12,11 @@ test: .venv/dev.installed
 test-engines: .venv/dev.installed
 	PYTHON=$(PYTHON) tests/engines/install
 	$(BIN)/pytest -q -m engines --timeout 900 -rP --show-capture=stdout
+
+# docs/benchmarks.md has the others, and how to pick rows.
+benchmark: .venv/dev.installed
+	PYTHON=$(PYTHON) tests/engines/install more_weights
+	$(BIN)/python -m benchmarks.detection
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check

@@ -46,7 +46,7 @@ class Finding(Struct, kw_only=True):
     """The first choice, with the reference's probabilities as far as they are known."""
     parting: Parting | None = None
     cut_character: bool = False
-    """The length limit fell inside a character."""
+    """The length limit fell inside a character, on either side."""
     reference_answer: str | None = None
     """From a reference that generated."""
     reference_finish_reason: str | None = None

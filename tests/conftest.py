@@ -1,11 +1,12 @@
 import contextlib
 
+import httpx
 import pytest
 from hypothesis import settings
 
 from backends.model.loading import load_model_files
 from tests.support import tiny
-from tests.support.running import SMOL, Serve
+from tests.support.running import SMOL, Command, Finished, Serve, until
 from tests.support.scripted import Scripted
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -40,3 +41,22 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def smol_files():
     return load_model_files(SMOL)
+
+
+@pytest.fixture
+def driftline(tmp_path):
+    return lambda *arguments, **options: Finished(tmp_path, *arguments, **options)
+
+
+@pytest.fixture(scope="session")
+def smol(tmp_path_factory):
+    """The bundled engine, serving a real model."""
+    folder = tmp_path_factory.mktemp("engine")
+    with contextlib.closing(Command(folder, "engine", SMOL, "--port", 0, "--device", "cpu")) as engine:
+
+        def listening():
+            with contextlib.suppress(httpx.ConnectError):
+                return engine.http.get("/health")
+
+        until(listening)
+        yield engine

@@ -14,28 +14,24 @@ from proxy.compare.case import Case
 from proxy.compare.checks.decoding import REPLACEMENT_CHARACTER
 from proxy.compare.expectation import Expectation, Scored
 from proxy.compare.generated import text_of
+from proxy.compare.served import served_tokens
 from proxy.finding import Finding, Parting, Span
 from proxy.messages import Comparison
 
 CANDIDATES = 5
 SHARED_CHARACTERS = 40
+LONGEST_CHARACTER_BYTES = 4
 
 
 def lay_out(case: Case) -> Finding:
     choice = case.answer.choices[0]
-    pieces = b"".join(entry.piece for entry in choice.tokens)
-    if choice.token_ids and case.files:
-        pieces = case.files.vocabulary.pieces(choice.token_ids)
-    # Some engines write U+FFFD for half a character, and some leave it out.
-    endings = (choice.content, pieces.decode(errors="replace"))
     return Finding(
         request=case.request.body,
         answer=text_of(choice),
         finish_reason=choice.finish_reason,
         parameters=case.parameters.table + case.parameters.others,
         counted_prompt_tokens=case.answer.usage.prompt_tokens,
-        cut_character=choice.finish_reason == "length"
-        and any(text.endswith(REPLACEMENT_CHARACTER) for text in endings),
+        cut_character=_is_cut(case, choice),
     )
 
 
@@ -84,6 +80,9 @@ def add_scored(finding: Finding, scored: Scored, case: Case, vocabulary: Vocabul
 
 def add_generated(finding: Finding, served: Choice, generated: Choice, comparison: Comparison) -> None:
     finding.reference_answer, finding.reference_finish_reason = text_of(generated), generated.finish_reason
+    finding.cut_character |= generated.finish_reason == "length" and generated.content.endswith(
+        REPLACEMENT_CHARACTER
+    )
     shared = generated.tokens[: comparison.top1_agreed]
     finding.spans = [
         Span(text, probability=math.exp(sum(entry.logprob for entry in shared[at])))
@@ -101,6 +100,21 @@ def add_generated(finding: Finding, served: Choice, generated: Choice, compariso
             primary=_candidates(entry.alternatives if entry else ()),
             reference=_candidates(generated.tokens[at].alternatives),
         )
+
+
+def _is_cut(case: Case, choice: Choice) -> bool:
+    if choice.finish_reason != "length":
+        return False
+    if choice.content.endswith(REPLACEMENT_CHARACTER):
+        return True
+    if not case.files or not (choice.token_ids or choice.tokens) or choice.reasoning or choice.tool_calls:
+        return False
+    # Some engines leave half a character out. It then shows in the ids, or as tokens that left no text.
+    vocabulary = case.files.vocabulary
+    tokens = served_tokens([], choice, case.sampling, vocabulary, ()).tokens
+    unseen = (case.answer.usage.completion_tokens or 0) - len(tokens) if len(case.answer.choices) == 1 else 0
+    ends_inside = vocabulary.pieces(tokens).decode(errors="replace").endswith(REPLACEMENT_CHARACTER)
+    return ends_inside or (0 < unseen < LONGEST_CHARACTER_BYTES and not case.request.constrained)
 
 
 def _characters(pieces: Iterable[bytes]) -> Iterator[tuple[str, slice]]:

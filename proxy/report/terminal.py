@@ -37,7 +37,7 @@ def _section(section: Section, *, top: bool = False) -> Iterator[RenderableType]
     for block in section.blocks:
         if not isinstance(block, Section):
             body = _table(block) if isinstance(block, Table) else _text(block)
-            yield Padding(body, (0, 0, 0, 2), expand=False)
+            yield Padding(body, (0, 0, 0, 2))
         elif not block.folded:
             yield from _section(block)
 

@@ -12,7 +12,7 @@ from proxy.verdict.baseline import Tolerances
 from proxy.verdict.exact import explain_check
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
-from proxy.verdict.rules import FORWARD, RULES
+from proxy.verdict.rules import FORWARD, PROMPT, RULES
 from proxy.verdict.verdict import Drift
 from proxy.verdict.watch import ALL, Part, Watch, parts_of
 
@@ -96,7 +96,8 @@ def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Ite
     def is_quiet(part: Part) -> bool:
         return all(part not in watch.alarms[check] or watch.alarms[check][part].quiet for check in checks)
 
-    for dimension in _PLACES:
+    # A prompt is made in the same way however the request is sent and answered.
+    for dimension in ("replica", "prompt_length") if checks <= PROMPT else _PLACES:
         parts = [part for part in counts if part.dimension == dimension]
         if sum(counts[part] for part in parts if is_quiet(part)) >= ENOUGH_TO_CLEAR_A_PART:
             yield from sorted(ringing.intersection(parts))

@@ -48,15 +48,16 @@ def differing_parameters(records: Sequence[Record]) -> list[Parameter]:
 def describe_parameters(rows: Sequence[Parameter]) -> tuple[str, str]:
     """What differs, and the line that fixes or accepts it."""
     facts = [
-        f"{row.name} is {row.effective:g}, not {row.intended:g}"
+        f"{row.name} is ignored"
+        if row.intended is True
+        else f"{row.name} is {row.effective:g}, not {row.intended:g}"
         + " (the value sent is ignored)" * (row.sent is not None)
         for row in rows
     ]
     omitted = [row for row in rows if row.sent is None]
     if not omitted:
-        return "; ".join(
-            facts
-        ), "Switch that sampler on in the engine, or send it under the engine's name for it."
+        advice = "Switch that sampler on in the engine, or send it under the engine's name for it."
+        return "; ".join(facts), advice
     fix = ", ".join(f"{row.name} {row.intended:g}" for row in omitted)
     accept = ", ".join(f"{row.name}: {row.effective:g}" for row in omitted)
     return "; ".join(facts), f"Start the engine with {fix}, or accept it with `defaults: {{{accept}}}`."

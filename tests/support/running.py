@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -125,3 +126,32 @@ class Serve(Command):
     def close(self):
         self.admin.close()
         super().close()
+
+
+class Finished:
+    """A command that runs to an end."""
+
+    def __init__(self, folder, *arguments, env=None, interrupt_when=None):
+        environment = os.environ | {"XDG_DATA_HOME": str(folder)} | (env or {})
+        command, pipe = [DRIFTLINE, *map(str, arguments)], subprocess.PIPE
+        with subprocess.Popen(
+            command, stdout=pipe, stderr=pipe, text=True, cwd=folder, env=environment
+        ) as process:
+            try:
+                if interrupt_when:
+                    until(interrupt_when)
+                    process.send_signal(signal.SIGINT)
+                self.out, self.err = process.communicate(timeout=800)
+            finally:
+                process.kill()
+        self.status = process.returncode
+        assert "Traceback" not in self.err
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def result(self):
+        return self.status, self.json["verdict"], self.json["causes"]

@@ -78,7 +78,8 @@ class Group:
     """How many of its requests a run sends at least."""
     body: Callable[[str, int], Json]
     """From a topic and a running number."""
-    condition: str = LOADED
+    condition: str = ""
+    """Set on the groups that differ only in how they are sent, so that a drift can be put down to that."""
     greedy: bool = True
     text_only: bool = False
     sent: int = field(default=0, init=False)
@@ -98,7 +99,7 @@ class Group:
 def groups(files: ModelFiles | None, *, sampled: bool = True) -> tuple[list[Group], list[str]]:
     """The groups that suit a model, and the names of those that do not."""
     every = [
-        Group("plain chats", 4, prose),
+        Group("plain chats", 4, prose, LOADED),
         Group("digits and whitespace", 3, _each_of(_DIGITS)),
         Group("other scripts", 2, _each_of(_SCRIPTS)),
         Group("emoji", 2, _emoji, text_only=True),

@@ -63,7 +63,7 @@ class Run:
 
     async def probe(self, groups: list[Group], *, calibrating: bool) -> None:
         for loaded in (True, False):
-            some = [group for group in groups if (group.condition == LOADED) == loaded]
+            some = [group for group in groups if (group.condition in ("", LOADED)) == loaded]
             await self.send(in_turn(some, chat=self.chat), self.parallel if loaded else 1)
         await self.contrast()
         if self.pairing.reference or self.recording is not None:

@@ -23,7 +23,7 @@ _BECAUSE = {
     Reason.TIMEOUT: "the reference missed its `deadline`",
 }
 _CUT = (
-    "The length limit fell inside a character that takes several tokens, so the answer's last character is "
+    "The length limit fell inside a character that takes several tokens, so an answer's last character is "
     "broken or missing. That is no fault of the engine: raise `max_tokens`."
 )
 
@@ -65,7 +65,8 @@ def conclude(inquiry: Inquiry, *, interrupted: bool) -> Conclusion:
         )
     else:
         conclusion = Conclusion("ok", list(_agreement(inquiry, inquiry.as_sent, inquiry.greedy)))
-    if any(each and each.finding and each.finding.cut_character for each in (inquiry.as_sent, inquiry.shown)):
+    findings = [each.finding for each in results if each.finding]
+    if any(each.cut_character and each.answer == findings[0].answer for each in findings):
         conclusion.sentences.append(_CUT)
     return conclusion
 

@@ -17,8 +17,10 @@ from backends.request import Request, request_of
 from backends.sampling import Chain, Sampling
 from proxy.compare.generated import text_of
 from proxy.errors import StartError
+from proxy.evidence import Check
 from proxy.messages import Reason, Result
 from proxy.offline.asking import ANSWER_SECONDS, Asker, limited
+from proxy.offline.check.probes import as_completion, prose
 from proxy.offline.pairing import Pairing
 from proxy.offline.sides import blaming
 from proxy.offline.tasks import together
@@ -28,6 +30,8 @@ ANSWER_TOKENS = 128
 # One sampled answer cannot show a wrong sampler. Colder ones than this mostly repeat each other.
 MORE_DRAWS, DRAW_TOKENS, COLDEST_TO_REDRAW = 7, 64, 0.5
 _GREEDY = {"temperature": 0, "n": 1}
+FEWEST_TOKENS = 24
+_CONTROL = prose("harbours", 0) | _GREEDY | {"max_tokens": 48}
 _NOT_GREEDY = ("use_beam_search", "length_penalty", "best_of", "seed", "stream", "stream_options")
 
 
@@ -48,12 +52,14 @@ class Inquiry:
     """The same request, with logprobs where they can be had."""
     greedy: Result | None = None
     """With chance taken out, which leaves the model itself."""
+    control: Result | None = None
+    """The logprobs for a standard prompt, where the answer is too short to tell weights apart."""
     own_ways: list[OwnWay] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
     def results(self) -> list[Result]:
-        every = [self.as_sent, *self.again, self.greedy]
+        every = [self.as_sent, *self.again, self.greedy, self.control]
         return list({id(each): each for each in every if each}.values())
 
     @property
@@ -103,6 +109,13 @@ class Inquiry:
                 shorter = request_of(body | {"n": 1, _limit_name(request): limit})
                 count = MORE_DRAWS if sampling.temperature >= COLDEST_TO_REDRAW else 1
                 self.again += await together(shadow(shorter) for _ in range(count))
+
+        if self.greedy.comparison and self.greedy.comparison.tokens < FEWEST_TOKENS:
+            standard = _CONTROL if request.endpoint == "chat" else as_completion(_CONTROL)
+            if evidence := (control := await shadow(request_of(standard))).evidence:
+                evidence.readings = {c: each for c, each in evidence.readings.items() if c is Check.LOGPROBS}
+                evidence.draws, evidence.parameters, control.finding, self.control = None, (), None, control
+                self.notes.append("The answer is short, so the model was also compared on a standard prompt.")
 
         progress("Asking each engine on its own defaults")
         bundled = [each for each in (reference, asker) if each.side.backend.dialect is Transformers.dialect]

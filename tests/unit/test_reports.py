@@ -19,7 +19,7 @@ def test_text_stays_text_in_a_page():
     page = html.page(DOCUMENT)
     assert "&lt;script&gt;" in page
     assert 'data-verdict="drift"' in page
-    assert not any(mark in page for mark in ("<script", '"x"', "\u202e", "http"))
+    assert not any(mark in page for mark in ("<script", '"x"', "\u202e", "//"))
 
 
 def test_text_stays_text_in_a_terminal():

@@ -149,9 +149,11 @@ def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
 
 def request_of(body: Json) -> Request:
     """For a body that came with no path, and has `messages` or else a `prompt`."""
-    return parse_request(
-        "chat" if body.get("messages") is not None else "completions", json.dumps(body).encode()
-    )
+    try:
+        raw = json.dumps(body, allow_nan=False).encode()
+    except ValueError as error:
+        raise BadRequest("NaN and Infinity are not JSON") from error
+    return parse_request("chat" if body.get("messages") is not None else "completions", raw)
 
 
 def read_sampling(fields: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import logging
 import os
@@ -11,7 +12,7 @@ import sys
 import time
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import uvloop
@@ -34,6 +35,7 @@ PLAIN_WIDTH = 120
 class Terminal:
     def __init__(self) -> None:
         logs.configure(logging.ERROR)
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         self.interrupted = False
         self._console = Console(stderr=True, highlight=False, soft_wrap=True)
         self._spinner = self._console.status("Starting")

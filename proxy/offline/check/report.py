@@ -38,9 +38,6 @@ class Outcome:
     def as_json(self) -> Json:
         rest = {name: value for name, value in vars(self).items() if name != "verdict"}
         rest["reasons"] = {reason.value: count for reason, count in self.reasons.items()}
-        rest["coverage"] = {
-            name: {key: int(n) for key, n in row.items()} for name, row in self.coverage.items()
-        }
         return msgspec.structs.asdict(self.verdict) | {"requests": self.reasons.total()} | rest
 
 

@@ -108,9 +108,8 @@ class Run:
             except errors.BackendError:
                 tally.unverified.append(f"{contrast.subject} (the primary refuses it)")
                 continue
-            tally.by_group[
-                contrast.subject if contrast.check is not Check.EFFECT else "each parameter's effect"
-            ].update(sent=1, compared=1, failed=not holds)
+            group = "each parameter's effect" if contrast.check is Check.EFFECT else contrast.subject
+            tally.count(group, compared=True, failed=not holds)
             if not holds:
                 failed[contrast.check] = ", ".join(
                     filter(None, [failed.get(contrast.check), contrast.complaint])

@@ -32,15 +32,16 @@ class Tally:
         self.ledger.enter(Report("", results=[result]))
         odd = self._odd_readings(result.evidence) if result.evidence else {}
         failed = [check for check in odd if check not in GRADED]
-        self.by_group[group].update(
-            {"sent": 1, "compared": result.reason.outcome == "compared", "failed": bool(failed)}
-        )
+        self.count(group, compared=result.reason.outcome == "compared", failed=bool(failed))
         if finding := result.finding:
             for check, reading in odd.items():
-                kept = [*self._worst[check], (reading.value, finding)]
+                kept = [*self._worst[check], (reading.value * max(len(finding.spans), 1), finding)]
                 self._worst[check] = sorted(kept, key=lambda pair: -pair[0])[:FINDINGS_KEPT]
         self.judge.enter(result)
         self.verdict = self.judge.verdict(time.time())
+
+    def count(self, group: str, *, compared: bool, failed: bool) -> None:
+        self.by_group[group].update(sent=1, compared=int(compared), failed=int(failed))
 
     def enter_contrast(self, check: Check, reading: Reading) -> None:
         evidence = Evidence(at=time.time(), readings={check: reading})

@@ -51,7 +51,7 @@ def _logged(row: Row) -> Logged:
     except ServerError:
         pass  # An error that was served is an exchange too, and is counted as one.
     except (BadAnswer, ValueError) as error:
-        raise row.error("the response is not an OpenAI-style answer") from error
+        raise row.error(f"the response is not an OpenAI-style answer: {error.__cause__ or error}") from error
     return Logged(request, body, streamed)
 
 

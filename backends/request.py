@@ -42,6 +42,7 @@ _UNMODELLED: Json = {
 
 # Fields that make a server keep, fetch or run something.
 _SIDE_EFFECTS = ("store", "web_search_options", "mcp_servers", "kv_transfer_params", "ec_transfer_params")
+_SOURCES = ("input_audio", "image_url", "audio_url", "video_url")
 
 
 class _Message(msgspec.Struct):
@@ -120,7 +121,8 @@ class Request:
     def media(self) -> list[Json]:
         contents = (message.get("content") for message in self.body.get("messages", ()))
         parts = (part for content in contents if isinstance(content, list) for part in content)
-        return [part for part in parts if isinstance(part, dict) and "text" not in part]
+        given = (_without_nulls(part) for part in parts if isinstance(part, dict))
+        return [part for part in given if "text" not in part or any(name in _SOURCES for name in part)]
 
     @property
     def has_side_effects(self) -> bool:
@@ -136,7 +138,7 @@ def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
     required = "messages" if endpoint == "chat" else "prompt"
     try:
         fields = msgspec.json.decode(raw, type=Json)
-        body = {name: value for name, value in fields.items() if value is not None}
+        body = _without_nulls(fields)
         shape = msgspec.convert(body, _Shape, strict=False)
         if required not in body:
             raise BadRequest(f"`{required}` is required")
@@ -172,6 +174,10 @@ def read_sampling(fields: Json) -> Json:
     return {name: getattr(sampling, name) for name in found}
 
 
+def _without_nulls(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _prompts(prompt: str | list[Any]) -> list[str | list[int]]:
     single = isinstance(prompt, str) or all(isinstance(token, int) for token in prompt)
     return msgspec.convert([prompt] if single else prompt, list[str | list[Count]])
@@ -187,7 +193,7 @@ def _is_inline(part: Json) -> bool:
     """Whether a media part carries its own data, so that a server fetches nothing for it."""
     for name, value in part.items():
         source = value.get("url", value.get("data")) if isinstance(value, dict) else value
-        if name in ("input_audio", "image_url", "audio_url", "video_url") and isinstance(source, str):
+        if name in _SOURCES and isinstance(source, str):
             if not source.startswith("data:") and (name != "input_audio" or ":" in source):
                 return False
         elif name not in ("type", "uuid", "cache_control"):

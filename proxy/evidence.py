@@ -12,7 +12,10 @@ Cause = Literal[
     "template", "tokenizer", "truncation", "adapter", "model", "sampling", "stop", "decoding", "structure",
     "unexplained",
 ]  # fmt: skip
-TrafficClass = Literal["greedy", "sampled", "beam", "reasoning", "tool", "constrained", "unmodelled"]
+TrafficClass = Literal[
+    "greedy", "sampled", "beam", "reasoning", "tool", "constrained", "unmodelled", "unreadable", "oversized",
+    "side-effect",
+]  # fmt: skip
 
 # Where the primary's context is unknown, none is taken to be shorter than this.
 SHORTEST_CONTEXT = 64

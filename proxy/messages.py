@@ -104,6 +104,7 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     divergence_gap: float | None = None
     divergence_rank: int | None = None
     overran: bool = False
+    ended_early: bool = False
     exact_match: bool | None = None
     common_prefix: float | None = None
     edit_similarity: float | None = None

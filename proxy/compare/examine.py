@@ -9,7 +9,7 @@ from proxy.compare.case import Case
 from proxy.compare.checks import decoding, stop, structure
 from proxy.compare.checks.draw import ENDED
 from proxy.compare.fits import is_sharp
-from proxy.evidence import Check, Evidence, Reading, Readings, TrafficClass
+from proxy.evidence import PASSED, Check, Evidence, Reading, Readings, TrafficClass
 from proxy.messages import Comparison, Exchange
 
 BYTES_PER_TOKEN = 4
@@ -17,6 +17,8 @@ BYTES_PER_TOKEN = 4
 FEWEST_TOKENS = 8
 # The evidence in going on where the reference ended. It holds while near-ties do that a fifth of the time.
 OVERRUN_NATS = 1.6
+# The same, where logprobs show that no rounding could have decided it.
+CLEAR_GAP_NATS, CLEAR_OVERRUN_NATS = 2.0, 5.0
 
 _WITHOUT_REFERENCE: Mapping[Check, Callable[[Case, Choice], Reading | None]] = {
     Check.STOP_STRING: stop.stop_string,
@@ -82,10 +84,13 @@ def read_generated(comparison: Comparison, case: Case, generated: Answer) -> Rea
     readings = read_logprobs(comparison, case)
     if not comparison.greedy or not comparison.tokens or case.sampling.use_beam_search:
         return readings
+    no_tie = (comparison.divergence_gap or 0) > CLEAR_GAP_NATS
     if comparison.overran:
-        return readings | {Check.MISSED_END: Reading(OVERRUN_NATS)}
+        return readings | {Check.MISSED_END: Reading(CLEAR_OVERRUN_NATS if no_tie else OVERRUN_NATS)}
+    if comparison.ended_early and no_tie:
+        return readings | {Check.EARLY_END: Reading(1)}
     if comparison.exact_match and all(choice.finish_reason == "stop" for choice in case.answer.choices):
-        readings[Check.MISSED_END] = ENDED
+        readings |= {Check.MISSED_END: ENDED, Check.EARLY_END: PASSED}
     excused = not case.parameters.known and _avoided_a_repeat(comparison, case, generated.choices[0])
     gap = 0.0 if comparison.exact_match or excused else comparison.divergence_gap
     if gap is not None:

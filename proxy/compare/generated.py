@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import re
 from bisect import bisect_right
+from collections.abc import Callable
 from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein, Prefix
@@ -16,6 +18,8 @@ from proxy.messages import Comparison
 # Edit distance is quadratic.
 MAX_EDITED_CHARACTERS = 20_000
 _LOOK_BACK = 2
+# Engines list one with no text, or by its name.
+_END_TOKEN = re.compile(rb"(<.+>)?")
 
 
 def compare_generated(
@@ -65,9 +69,27 @@ def _add_first_divergence(
     if text != other:
         comparison.first_divergence = shared
         comparison.overran = common == len(other) and theirs.finish_reason == "stop" and not sampling.stop
-        if not sampling.reorders:  # Reported logprobs are from before any penalty.
+        own_stop = sampling.stop or sampling.stop_token_ids
+        comparison.ended_early = common == len(text) and ours.finish_reason == "stop" and not own_stop
+        if sampling.reorders:  # Reported logprobs are from before any penalty.
+            return
+        if comparison.overran and len(theirs.tokens) == len(entries) + 1:
+            rest = text[common:]
+            comparison.divergence_gap = _gap_to(
+                theirs.tokens[-1], lambda piece: piece and rest.startswith(piece)
+            )
+        elif comparison.ended_early and shared < len(entries) and offsets[shared] == common:
+            comparison.divergence_gap = _gap_to(entries[shared], _END_TOKEN.fullmatch)
+        else:
             nearby = list(zip(offsets, entries, strict=False))[max(shared - _LOOK_BACK, 0) : shared + 1]
             comparison.divergence_gap = _gap_at_parting(text, common, nearby)
+
+
+def _gap_to(entry: Token, is_wanted: Callable[[bytes], object]) -> float | None:
+    """How far its best wanted alternative lies behind a token. One that is not listed is behind the last."""
+    others = entry.alternatives[1:]
+    wanted = next((other for other in others if is_wanted(other.piece)), others[-1] if others else None)
+    return max(entry.logprob - wanted.logprob, 0.0) if wanted else None
 
 
 def _gap_at_parting(text: bytes, common: int, nearby: list[tuple[int, Token]]) -> float | None:

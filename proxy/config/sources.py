@@ -59,7 +59,7 @@ def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for variable, value in environment.items():
         if name := _VARIABLES.get(variable):
-            if value:
+            if value and not value.startswith("tcp://"):  # Kubernetes, for a Service named driftline.
                 values[name] = value.split(";") if name == "references" else value
         elif variable.startswith(PREFIX) and not variable.endswith(("_KEY", "_TCP")):
             known = [known.removeprefix(PREFIX) for known in _VARIABLES]

@@ -30,7 +30,7 @@ class Judges:
         if names not in self.by_pair and result.evidence:
             self.by_pair[names] = Judge(result.model, lambda key: self.file.baselines.get(key))
         if judge := self.by_pair.get(names):
-            judge.enter(result, pairs=len(self.by_pair))
+            judge.enter(result, pairs=len(self.by_pair), now=time.time())
             self._good_until[names] = 0
 
     def verdicts(self) -> dict[Names, Verdict]:

@@ -13,7 +13,7 @@ from proxy.compare.finding import add_generated, add_scored
 from proxy.compare.fits import likeliest_chain
 from proxy.compare.generated import compare_generated
 from proxy.compare.scored import compare_scored
-from proxy.evidence import Check, Evidence, Reading
+from proxy.evidence import PASSED, Check, Evidence, Reading
 from proxy.finding import Finding
 from proxy.messages import Call, Comparison, Reason
 from proxy.shadow.experiments import Experiments
@@ -95,7 +95,8 @@ class Shadow:
             if evidence.draws and evidence.draws.rough and comparison.greedy:
                 comparison.gap = readings[Check.GAP].value
             # The reference's own view of these replaces the guesses that were made without it.
-            for check in (Check.PARAMETERS, Check.LOOP, Check.EMPTY):
+            evidence.readings[Check.PARAMETERS] = PASSED
+            for check in (Check.LOOP, Check.EMPTY):
                 evidence.readings.pop(check, None)
             evidence.readings |= readings | read_logprobs(comparison, case)
         return comparison
@@ -112,13 +113,13 @@ class Shadow:
             # Without the model's files, the reference's count stands in for them.
             detail = f"it counts {theirs} tokens in a prompt where the reference counts {ours}"
             readings[Check.PROMPT_LENGTH] = Reading(ours != theirs, detail, lengths=(ours, theirs))
+        if comparison.exact_match:
+            for check in (Check.LOOP, Check.EMPTY, Check.TOOL_CALL, Check.SPACES, Check.SPECIAL_TOKEN):
+                readings.pop(check, None)  # The model itself answers so.
         # A reference with a template or tokenizer of its own has answered another question.
         same_prompt = not (self.prompts and ours) or ours in (len(self.prompts.to_score[0]), theirs)
         if same_prompt and text_is_faithful(readings):
             readings |= read_generated(comparison, case, generation.answer)
-        if comparison.exact_match:
-            for check in (Check.LOOP, Check.EMPTY, Check.TOOL_CALL):
-                readings.pop(check, None)  # The model itself answers so.
         first = generation.first_byte_seconds
         streaming = None if first is None else generation.seconds - first
         return comparison, Call(generation.seconds, first, per_token(streaming, generation.answer))

@@ -100,6 +100,7 @@ class Pipeline:
     async def _fill(self, result: Result, exchange: Exchange) -> None:
         request, answer = read_request(exchange), read_answer(exchange)
         result.primary_token_seconds = per_token(exchange.streaming_seconds, answer)
+        self.primary.overhear(request.model, exchange.replica)
         if request.has_side_effects:
             raise Skip(Reason.SIDE_EFFECTS)
         if request.unmodelled:
@@ -123,10 +124,7 @@ class Pipeline:
             obstacle = error  # The checks that need no reference still run.
 
         case = await self._normalize(request, answer, primary, model)
-        one_replica = self.route.replica_header is None
-        prompts = await find_prompts(
-            case, self.primary, primary, one_replica=one_replica, capture=self.capture
-        )
+        prompts = await find_prompts(case, self.primary, primary, capture=self.capture)
         result.evidence = evidence = examine(exchange, case)
         if prompts:
             evidence.prompt_tokens = len(prompts.own.tokens)
@@ -147,7 +145,7 @@ class Pipeline:
             raise Skip(Reason.NO_REFERENCE)
         backend = await self.reference.contact.backend()
         name = request.model or self.route.primary.model or ""
-        if model := match_model(name, primary.models, backend.models, self.reference.settings):
+        if model := match_model(name, self.primary.models(primary), backend.models, self.reference.settings):
             return backend, model
         raise Skip(Reason.UNKNOWN_MODEL)
 
@@ -175,7 +173,7 @@ class Pipeline:
             raise errors.TimedOut(f"no answer within the deadline of {deadline:g} s") from error
         scored = result.comparison.mode == "score"
         result.reason = Reason.SCORED if scored else Reason.GENERATED
-        wanted = scored and Check.LOGPROBS not in evidence.readings and self.route.replica_header is None
+        wanted = scored and Check.LOGPROBS not in evidence.readings
         if wanted and (again := await self.primary.replay(primary, shadow.case.request)):
             with contextlib.suppress(Skip, errors.BackendError, TimeoutError):
                 await asyncio.wait_for(shadow.add_replay(again), deadline)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import TypeVar
 
 from backends.answer import Answer
@@ -11,7 +11,7 @@ from backends.client import Client
 from backends.description import Description
 from backends.errors import BackendError
 from backends.lookup import ENGINES, dialect_of
-from backends.protocol import Backend
+from backends.protocol import Backend, ServedModel
 from backends.request import Request
 from proxy.config.settings import Route
 from proxy.shadow.budget import Budget
@@ -36,10 +36,30 @@ class Primary:
         self._engine = route.primary.target.engine
         self._questions = Budget(QUESTIONS_PER_MINUTE * present)
         self._replays = Budget(route.replays_per_minute if route.evidence == "replay" and present else 0)
+        self._served: dict[str, ServedModel] = {}
+        self._replica: str | None = None
+        self._several_until = math.inf if route.replica_header else -math.inf
         self._descriptions: dict[str, Description] = {}
         self._described_at = -math.inf
         self._failures: dict[str, int] = {}
         self._resting_until: dict[str, float] = {}
+
+    def overhear(self, model: str, replica: str) -> None:
+        """Learn from an exchange that it has served."""
+        if len(self._served) < 2:
+            self._served[model] = ServedModel(model)
+        if self._replica not in (None, replica):
+            self._several_until = max(self._several_until, time.monotonic() + DISTRUST_SECONDS)
+        self._replica = replica
+
+    @property
+    def is_one_replica(self) -> bool:
+        """Otherwise a question may reach another replica than the one that answered."""
+        return time.monotonic() > self._several_until
+
+    def models(self, backend: Backend) -> Mapping[str, ServedModel]:
+        """Where it lists none, enough of those that it has served to tell one from several."""
+        return backend.models or self._served
 
     async def backend(self, fingerprint: str) -> Backend:
         try:
@@ -70,7 +90,7 @@ class Primary:
         self._resting_until["render"] = time.monotonic() + DISTRUST_SECONDS
 
     async def replay(self, backend: Backend, request: Request) -> Answer | None:
-        if not self._may_ask("replay", self._replays):
+        if not self.is_one_replica or not self._may_ask("replay", self._replays):
             return None
         return await self._ask("replay", backend.replay(request), REPLAY_SECONDS)
 

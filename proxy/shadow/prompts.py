@@ -31,9 +31,7 @@ class Prompts:
         return any(self.readings[check].value for check in unseen if check in self.readings)
 
 
-async def find_prompts(
-    case: Case, primary: Primary, backend: Backend, *, one_replica: bool, capture: bool
-) -> Prompts | None:
+async def find_prompts(case: Case, primary: Primary, backend: Backend, *, capture: bool) -> Prompts | None:
     """None where the model's files cannot make a prompt of the request."""
     if case.files is None or case.request.media:
         return None
@@ -45,13 +43,13 @@ async def find_prompts(
     # With several prompts or choices, engines differ in what they count.
     counted = case.answer.usage.prompt_tokens if len(case.answer.choices) == 1 else None
     shown = case.answer.choices[0].prompt_ids
-    if shown is None and len(prompts) == 1 and (counted or one_replica):
+    if shown is None and len(prompts) == 1 and (counted or primary.is_one_replica):
         rendered = await primary.render(backend, case.request)
         shown = _tokens_of(rendered, case.files.vocabulary) if isinstance(rendered, str) else rendered
         cut = case.context is not None and shown is not None and len(shown) > case.context
         if shown and shown != own.tokens and counted and counted != len(shown) and not cut:
             shown = None
-            if one_replica and counted == len(own.tokens):
+            if primary.is_one_replica and counted == len(own.tokens):
                 primary.distrust_rendering()
     return Prompts(own, [shown or prompts[0], *prompts[1:]], own.check(shown, counted), shown)
 

@@ -17,6 +17,8 @@ LONGEST_STEP_SECONDS = 60.0
 # This close to its threshold, a detector keeps a verdict from being `ok`.
 BUILDING_NATS = 7.0
 QUIET_NATS = 3.0
+# An alarm that has had no reading for this long says nothing about the present.
+STALE_SECONDS = 1800
 CLEARING_NATS = 8.0
 CLEARING_STEP_NATS = 0.5
 # The chance that a run with an end raises a false alarm, and the exchange by which half of it is spent.
@@ -65,6 +67,8 @@ class Alarm:
     def observe(self, log_e: Floats, at: float, limit: float, weight: float = 1.0, credit: float = 0) -> None:
         """`weight` damps an observation that repeats earlier ones. It counts in full towards clearing."""
         step = credit or min(max(at - self.last_at, 1e-9), LONGEST_STEP_SECONDS)
+        if self.ringing and at > self.last_at + STALE_SECONDS and log_e[self._best] < 0:
+            self._fall = CLEARING_NATS
         self.last_at = max(at, self.last_at)
         self._log_r = np.logaddexp(self._log_r, math.log(step)) + weight * log_e
         self._winning_since[self._winnings <= 0] = at

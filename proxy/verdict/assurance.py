@@ -19,6 +19,8 @@ _MEASURES = {
     Check.SAMPLER: ("excess_surprisal", "sampled answers"),
     Check.OPENING: ("changed_openings", "the openings of answers"),
 }
+# A reference may answer these anew, and so compare them, and still measure nothing.
+_ONLY_GENERATED = ("reasoning", "tool", "beam")
 _ALSO_VERIFIABLE = {
     "prompts": {Check.TEMPLATE, Check.PROMPT_LENGTH},
     "stop strings": {Check.STOP_STRING},
@@ -62,7 +64,7 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
         assurance.doubt = f"Too little evidence: {len(judged)} exchanges could be judged so far."
 
     recent = records[-RECENT:]
-    missed = [record for record in recent if not record.compared and Check.FORMAT not in record.readings]
+    missed = list(filter(_is_missed, recent))
     if len(missed) >= max(LARGE_SHARE * len(recent), 1):
         share = len(missed) / len(recent)
         assurance.doubt = (
@@ -71,6 +73,12 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
     elif missed:
         assurance.unverified.append(f"some {_kind_of(missed, recent)}")
     return assurance
+
+
+def _is_missed(record: Record) -> bool:
+    if record.evidence.traffic in _ONLY_GENERATED:
+        return _MEASURES.keys().isdisjoint(record.readings)
+    return not record.compared and Check.FORMAT not in record.readings
 
 
 def _bound(check: Check, records: Sequence[Record], tolerance: float) -> float | None:
@@ -82,7 +90,7 @@ def _bound(check: Check, records: Sequence[Record], tolerance: float) -> float |
 
 
 def _kind_of(missed: Sequence[Record], recent: Sequence[Record]) -> str:
-    compared = {part for record in recent if record.compared for part in parts_of(record.evidence)}
+    compared = {part for record in recent if not _is_missed(record) for part in parts_of(record.evidence)}
     unseen = Counter(
         part.value
         for r in missed

@@ -91,10 +91,10 @@ def tolerances_of(baseline: Baseline) -> Tolerances:
             _FLOORS.get(check, _RATE_FLOOR),
             abs(level.mean) if check is Check.SAMPLER else level.mean,
         )
-        if check in (Check.TEMPLATE, Check.MISSED_END):
-            continue  # One is accepted by signature, and the other is an exact ratio.
-        if check in accepted and check in PROMPT:
-            limits[check] = 1 if level.mean else limits[check]
+        if check is Check.TEMPLATE:
+            continue  # It is accepted by signature.
+        if check is Check.MISSED_END or (check in accepted and check in PROMPT):  # All or nothing.
+            limits[check] = 1 if check in accepted and level.mean > 0 else limits[check]
         elif check in accepted:
             limits[check] = max(limits[check], ACCEPTED_HEADROOM * size + 2 * level.error)
         elif level.count >= ENOUGH_TO_TIGHTEN:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from proxy.evidence import Cause, Check, Evidence, SelfTest
+from proxy.evidence import Cause, Check, Evidence, SelfTest, TrafficClass
 from proxy.messages import Reason, Result
+from proxy.verdict.alarm import STALE_SECONDS
 from proxy.verdict.assurance import RECENT, Assurance, assure
 from proxy.verdict.baseline import ANY_NAME, ENOUGH_TO_TIGHTEN, Baseline, Tolerances, measure, tolerances_of
 from proxy.verdict.drifts import find_drifts
@@ -17,9 +18,15 @@ from proxy.verdict.verdict import Verdict
 from proxy.verdict.watch import Watch
 
 REMEMBERED = 1500
-STALE_SECONDS = 1800
 FAILURES_TO_BE_DOWN = 2
 KNOWN_FINGERPRINTS = 32
+# These leave no evidence, and are not chosen at random as sampling does.
+_UNSEEN: dict[Reason, TrafficClass] = {
+    Reason.UNREADABLE_REQUEST: "unreadable",
+    Reason.UNREADABLE_ANSWER: "unreadable",
+    Reason.TOO_LARGE: "oversized",
+    Reason.SIDE_EFFECTS: "side-effect",
+}
 
 Baselines = Callable[[tuple[str, str, str]], Baseline | None]
 
@@ -40,9 +47,10 @@ class Judge:
         self._primary = ""
         self._self_test: SelfTest | None = None
         self._failures = 0
+        self._lag = 0.0
         self._last_reason: Reason | None = None
 
-    def enter(self, result: Result, pairs: int = 1) -> None:
+    def enter(self, result: Result, pairs: int = 1, now: float = 0) -> None:
         """`pairs` is how many judges share the one false alarm a year."""
         compared = result.reason.outcome == "compared"
         if compared or (result.reason.outcome == "failed" and result.reason is not Reason.REJECTED):
@@ -52,6 +60,11 @@ class Judge:
         if evidence := result.evidence:
             self._note_engines(evidence)
             self.observe(evidence, pairs, compared=compared)
+            self._lag = max(now - evidence.at, 0)
+        elif (traffic := _UNSEEN.get(result.reason)) and self._records:
+            self._records.append(
+                Record(Evidence(at=self._records[-1].evidence.at, traffic=traffic), {}, False)
+            )
 
     def observe(self, evidence: Evidence, pairs: int = 1, *, compared: bool) -> None:
         void = self._void_checks()
@@ -137,7 +150,8 @@ class Judge:
         return 0 if self.watch.one_off else min(ringing, default=0)
 
     def _is_fresh(self, at: float, now: float) -> bool:
-        return self.watch.one_off or now - at < STALE_SECONDS
+        """Time in the backlog of a slow reference does not count."""
+        return self.watch.one_off or now - self._lag - at < STALE_SECONDS
 
     def _note_engines(self, evidence: Evidence) -> None:
         # Some engines leave the fingerprint out of streams.

@@ -31,7 +31,7 @@ class Rule:
     masks: frozenset[Check] = frozenset()
     """While it fails, these take evidence only from exchanges that have passed it."""
     certain: bool = False
-    """A failure is a fact and no matter of luck, so repeats of it count in full."""
+    """A failure is a fact and no matter of luck, so repeats of it count in full, as confirmed ones do."""
 
     @property
     def decisive(self) -> bool:
@@ -57,9 +57,9 @@ RULES: Mapping[Check, Rule] = {
     Check.EARLY_END: Rule("stop", 0.01, "stops where no end token or stop string applies"),
     Check.EMPTY: Rule("stop", 0.1, "gives empty answers"),
     Check.TEXT: Rule("decoding", 0.005, "turns its tokens into the wrong text", NEED_THE_REFERENCE, True),
-    Check.SPACES: Rule("decoding", 0.1, "loses the spaces between words", NEED_THE_REFERENCE, True),
+    Check.SPACES: Rule("decoding", 0.1, "loses the spaces between words", NEED_THE_REFERENCE),
     Check.REPLACEMENT: Rule("decoding", 0.15, "turns characters of several tokens into U+FFFD", certain=True),
-    Check.SPECIAL_TOKEN: Rule("decoding", 0.01, "leaks special tokens into the text", certain=True),
+    Check.SPECIAL_TOKEN: Rule("decoding", 0.01, "leaks special tokens into the text"),
     Check.TOOL_CALL: Rule("structure", 0.15, "breaks tool calls", certain=True),
     Check.FORCED_CALL: Rule("structure", 0.01, "breaks tool calls that it was to enforce", certain=True),
     Check.FORMAT: Rule("structure", 0.01, "does not keep to the requested JSON format", certain=True),

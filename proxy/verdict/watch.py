@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 from backends.sampler import Floats
 from proxy.evidence import Check, Evidence, Reading, Readings
 from proxy.verdict import bets
-from proxy.verdict.alarm import Alarm, one_off_credit, threshold
+from proxy.verdict.alarm import STALE_SECONDS, Alarm, one_off_credit, threshold
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.rules import FORWARD, RULES
 
 MAX_REPLICAS = 64
+# A replica is gone once it has missed this many of its turns, and this many exchanges.
+GONE_AFTER_TURNS, GONE_AFTER_EXCHANGES = 15, 50
 REMEMBERED = 4096
 BANDS = {512: "under 512 tokens", 4096: "512 to 4,095 tokens", 32768: "4,096 to 32,767 tokens"}
 LONGEST_BAND = "32,768 tokens or more"
@@ -32,6 +34,18 @@ class Part(NamedTuple):
 ALL = Part("all")
 
 
+class _Presence(NamedTuple):
+    """When a part was seen, in exchanges."""
+
+    first: int
+    last: int
+    times: int
+
+    def is_over(self, now: int) -> bool:
+        usual = (self.last - self.first + 1) / self.times
+        return now - self.last > max(GONE_AFTER_TURNS * usual, GONE_AFTER_EXCHANGES)
+
+
 def parts_of(evidence: Evidence) -> tuple[Part, ...]:
     band = next((name for limit, name in BANDS.items() if evidence.prompt_tokens < limit), LONGEST_BAND)
     delivery = "streamed" if evidence.streamed else "whole"
@@ -49,18 +63,19 @@ class Watch:
         """A `one_off` run has an end: its errors are bounded by run and not by time, and nothing clears."""
         self.one_off = one_off
         self._observed = 0
+        self._latest = -math.inf
         self._corrupt_share = 0.0
         self.alarms: dict[Check, dict[Part, Alarm]] = {check: {} for check in Check}
         self.healthy_since = 0.0
         """When the last fault that has cleared was last seen."""
-        self._parts: OrderedDict[Part, None] = OrderedDict()
+        self._parts: dict[Part, _Presence] = {}
         self._seen: OrderedDict[int, int] = OrderedDict()
 
     def each(self) -> Iterator[tuple[Check, Part, Alarm]]:
         return ((check, *item) for check, alarms in self.alarms.items() for item in alarms.items())
 
     def suspects(self, check: Check) -> bool:
-        return any(alarm.ringing or alarm.building for alarm in self.alarms[check].values())
+        return any(alarm.ringing or alarm.building for alarm in self._current(check, self.alarms[check]))
 
     def forget(self, checks: Iterable[Check]) -> None:
         for check in checks:
@@ -70,22 +85,23 @@ class Watch:
     def observe(self, evidence: Evidence, readings: Readings, tolerances: Tolerances, pairs: int) -> Readings:
         """Returns the readings that nothing masked."""
         parts = self._admit(parts_of(evidence))
-        weight = self._weight(evidence)
+        weight, self._latest = self._weight(evidence), max(self._latest, evidence.at)
         masked = set(FORWARD - {Check.LOGPROBS} if self._is_rare_corruption(readings) else ())
         for check, rule in RULES.items():
             passed = check in readings and check not in FORWARD and not readings[check].value
-            if rule.masks and not passed and self._masks(check):
+            if rule.masks and not passed and self._masks(check, parts):
                 masked |= rule.masks
         readings = {check: reading for check, reading in readings.items() if check not in masked}
         for check, reading in readings.items():
             # An alarm that has seen nothing but passes is as good as none.
             if reading.value or check in FORWARD or self.alarms[check]:
+                is_fact = RULES[check].certain or reading.confirmed
                 log_e = bets_on(check, reading, evidence, tolerances)
                 for part in parts:
                     limit = threshold(share_of_budget(part, len(self._parts), pairs))
                     if self.one_off and RULES[check].decisive and reading.value and reading.confirmed:
                         limit = -math.inf
-                    self._enter(check, part, log_e, evidence.at, limit, 1 if RULES[check].certain else weight)
+                    self._enter(check, part, log_e, evidence.at, limit, 1 if is_fact else weight)
         self._observed += 1
         return readings
 
@@ -95,10 +111,14 @@ class Watch:
         self._corrupt_share += (1 - CORRUPT_MEMORY) * (reading.value - self._corrupt_share)
         return bool(reading.value) and self._corrupt_share < CORRUPT_OFTEN
 
-    def _masks(self, check: Check) -> bool:
-        if check in FORWARD:
-            return any(alarm.ringing for alarm in self.alarms[check].values())
-        return self.suspects(check)
+    def _masks(self, check: Check, parts: Iterable[Part]) -> bool:
+        return any(
+            each.ringing or (each.building and check not in FORWARD) for each in self._current(check, parts)
+        )
+
+    def _current(self, check: Check, parts: Iterable[Part]) -> Iterator[Alarm]:
+        alarms = filter(None, map(self.alarms[check].get, parts))
+        return (each for each in alarms if self.one_off or self._latest - each.last_at < STALE_SECONDS)
 
     def _enter(self, check: Check, part: Part, log_e: Floats, at: float, limit: float, weight: float) -> None:
         alarms = self.alarms[check]
@@ -122,16 +142,21 @@ class Watch:
         self._seen.clear()
 
     def _admit(self, parts: tuple[Part, ...]) -> tuple[Part, ...]:
+        now = self._observed
         for part in parts:
-            self._parts[part] = None
-            self._parts.move_to_end(part)
+            first, _, times = self._parts.pop(part, (now, now, 0))
+            self._parts[part] = _Presence(first, now, times + 1)
         replicas = [part for part in self._parts if part.dimension == "replica"]
-        if len(replicas) > MAX_REPLICAS:
+        if len(replicas) > 1:
             ringing = {part for _, part, alarm in self.each() if alarm.ringing}
-            leaving = min(replicas[:-1], key=lambda part: part in ringing)
-            del self._parts[leaving]
-            for alarms in self.alarms.values():
-                alarms.pop(leaving, None)
+            # Replacing a replica is a usual way to mend it, and the new one has another address.
+            leaving = [part for part in replicas if part in ringing and self._parts[part].is_over(now)]
+            if len(replicas) - len(leaving) > MAX_REPLICAS:
+                leaving.append(min(replicas[:-1], key=lambda part: part in ringing))
+            for part in leaving:
+                del self._parts[part]
+                for alarms in self.alarms.values():
+                    alarms.pop(part, None)
         return parts
 
     def _weight(self, evidence: Evidence) -> float:

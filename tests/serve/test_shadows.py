@@ -165,6 +165,7 @@ def test_a_reference_that_refuses_logprobs_beside_tools_is_compared_by_text(rig)
         {"web_search_options": {}},
         {"tools": [{"type": "code_interpreter"}]},
         chat([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]),
+        chat([{"type": "image_url", "text": None, "image_url": {"url": "https://example.com/a.png"}}]),
         chat([{"type": "file", "file": {"file_id": "f-1"}}]),
     ],
 )

@@ -16,6 +16,7 @@ class Trial:
         self.baselines = {}
         self.judge = Judge("m", self.baselines.get)
         self.now = START
+        self.lag = 0
         self._identities = itertools.count()
 
     def feed(self, count=1, reason=Reason.SCORED, fields=(), **readings):
@@ -35,7 +36,7 @@ class Trial:
                 "self_test": SelfTest("ref 1"),
             }
             evidence = Evidence(at=self.now, readings=read, **usual | dict(fields))
-            self.judge.enter(Result("m", "r", reason, evidence=evidence))
+            self.judge.enter(Result("m", "r", reason, evidence=evidence), now=self.now + self.lag)
         return self.verdict
 
     @property

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from proxy.evidence import Check, Draws
 from proxy.verdict import bets, bounds
-from proxy.verdict.alarm import YEAR_SECONDS, Alarm, threshold
+from proxy.verdict.alarm import YEAR_SECONDS, Alarm, one_off_credit, threshold
 from proxy.verdict.watch import ALL, Part, share_of_budget
 
 
@@ -68,3 +68,7 @@ def test_the_bounds_keep_tightening():
     assert bounds.mean_below([0.001] * 400, 0.012) < bounds.mean_below([0.001] * 20, 0.012) / 2
     assert bounds.excess_within([draws] * 400, 0.1) < bounds.excess_within([draws] * 20, 0.1) / 3
     assert bounds.excess_within([draws], 0.1) is None
+
+
+def test_a_run_with_an_end_spends_at_most_one_percent_of_a_false_alarm_however_long_it_is():
+    assert 0.0099 < sum(map(one_off_credit, range(100_000))) / YEAR_SECONDS < 0.01

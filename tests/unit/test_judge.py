@@ -1,8 +1,9 @@
 import pytest
 
 from proxy.evidence import Check, Reading, SelfTest
-from proxy.messages import Reason
-from proxy.verdict.judge import STALE_SECONDS, Refused
+from proxy.messages import Reason, Result
+from proxy.verdict.alarm import STALE_SECONDS
+from proxy.verdict.judge import Refused
 from proxy.verdict.watch import MAX_REPLICAS
 from tests.support.evidence import Trial
 
@@ -179,3 +180,45 @@ def test_an_accepted_template_passes_but_another_change_does_not(trial):
     trial.save_baseline("template")
     assert trial.feed(40, template=custom, **HEALTHY).verdict == "ok"
     assert trial.feed(10, template=other, **HEALTHY).causes == ["template"]
+
+
+def test_replacing_a_bad_replica_clears_the_verdict_within_100_requests(trial):
+    assert trial.feed(30, fields={"replica": "old"}, **BAD).verdict == "drift"
+    assert trial.feed(100, fields={"replica": "new"}, **HEALTHY).verdict == "ok"
+
+
+def test_an_alarm_on_traffic_that_has_ended_hides_no_later_fault(trial):
+    trial.feed(30, fields={"prompt_tokens": 5000}, **BAD)
+    trial.now += 86_400
+    assert trial.feed(40, missed_end=5, **HEALTHY).causes == ["stop"]
+
+
+def test_a_slow_references_results_count_from_when_they_arrive(trial):
+    trial.lag = 1799
+    trial.feed(30, **BAD)
+    assert trial.judge.verdict(trial.now + trial.lag + 60).verdict == "drift"
+
+
+@pytest.mark.parametrize("kind", ["reasoning", "unreadable"])
+def test_it_is_not_ok_while_most_traffic_yields_no_measure(trial, kind):
+    assert trial.feed(30, **HEALTHY).verdict == "ok"
+    for _ in range(60):
+        if kind == "reasoning":
+            trial.feed(reason=Reason.GENERATED, fields={"traffic": "reasoning"})
+        else:
+            trial.judge.enter(Result("m", "r", Reason.UNREADABLE_ANSWER))
+    assert trial.verdict.verdict == "inconclusive"
+    assert f"mostly {kind} requests" in trial.verdict.summary
+
+
+def test_a_missed_end_of_turn_can_be_accepted(trial):
+    assert trial.feed(40, missed_end=5, **HEALTHY).causes == ["stop"]
+    trial.save_baseline("stop")
+    assert trial.feed(40, missed_end=5, **HEALTHY).verdict == "ok"
+
+
+def test_rare_corrupt_answers_do_not_count_against_the_model(trial):
+    for _ in range(40):
+        trial.feed(9, corruption=0, **HEALTHY)
+        trial.feed(corruption=1, gap=1.0)
+    assert [drift.checks for drift in trial.verdict.drifts] == [["corruption"]]

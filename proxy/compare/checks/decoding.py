@@ -66,7 +66,9 @@ def special_token(case: Case, choice: Choice) -> Reading | None:
     else:
         marks = []
     leaked = [mark for mark in (*marks, *_MARKED_TOKEN.findall(choice.content)) if mark in choice.content]
-    return Reading(any(not _quotes(case, mark) for mark in set(leaked)), confirmed=True)
+    unasked = [mark for mark in set(leaked) if not _quotes(case, mark)]
+    # An answer may also talk about such tokens.
+    return Reading(bool(unasked), confirmed=choice.content.rstrip().endswith(tuple(unasked)))
 
 
 def spaces(case: Case, choice: Choice) -> Reading | None:

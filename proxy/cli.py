@@ -144,9 +144,18 @@ def check(
         flags | {"config": config, "route": route}, os.environ, logged=bool(exchanges)
     )
     options = Options(
-        requests, exchanges, against, save_snapshot, save_baseline, acceptable(accept or []), budget,
-        parallel, thorough, as_json, html,
-    )  # fmt: skip
+        requests=requests,
+        exchanges=exchanges,
+        against=against,
+        save_snapshot=save_snapshot,
+        save_baseline=save_baseline,
+        accept=acceptable(accept or []),
+        budget=budget,
+        parallel=parallel,
+        thorough=thorough,
+        as_json=as_json,
+        html=html,
+    )
     return Check(chosen, options, BaselineFile(settings.data_dir)).run()
 
 

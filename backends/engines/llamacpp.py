@@ -64,8 +64,7 @@ class LlamaCpp(OpenAIServer):
             raise BadAnswer("/props holds no sampler settings") from error
         # They are kept as float32, so 0.95 comes back as 0.949999988.
         defaults = {name: round(values[name], 6) for name in DRAW if name in values}
-        if values.get("max_tokens"):
-            defaults["max_tokens"] = values["max_tokens"]
+        defaults["max_tokens"] = values.get("max_tokens") or None
         if 0 <= set_up.seed < _RANDOM_SEED:
             defaults["seed"] = set_up.seed
         disabled = _STEPS.keys() - set_up.samplers

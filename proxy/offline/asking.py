@@ -1,7 +1,6 @@
 """Making a backend answer, as a client would, within a budget of tokens."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from proxy.offline.sides import Side, blaming
 
 ANSWER_SECONDS = 600
 RATE_LIMIT_PAUSES = (1, 2, 4, 8, 16, 32)
+FAILURE_PAUSE = 1
 # On the low side, so that an estimate is on the high side.
 BYTES_PER_TOKEN = 3
 TEMPLATE_TOKENS = 40
@@ -40,8 +40,7 @@ def estimated_tokens(request: Request) -> int:
 
 def limited(request: Request, tokens: int) -> Request:
     """With a length limit, so that a primary that never stops cannot hold a command up."""
-    unlimited = request.endpoint == "chat" and not request.sent.get("max_tokens")
-    return request_of(request.body | {"max_tokens": tokens}) if unlimited else request
+    return request if request.sent.get("max_tokens") else request_of(request.body | {"max_tokens": tokens})
 
 
 def exchange_of(request: Request, answer: bytes, model: str, *, streamed: bool) -> Exchange:
@@ -57,40 +56,49 @@ class Asker:
         self.spent = 0
         self._budget = budget
         self._gives_evidence = True
+        self._limit_name = "max_tokens"
 
     async def ask(self, request: Request, *, evidence: bool = False) -> Asked:
         """With `evidence`, also for logprobs and ids, where it gives them."""
-        body = request.body
-        if evidence and self._gives_evidence:
-            with contextlib.suppress(errors.Rejected):
-                return await self._send(body | self.side.backend.ask_for_evidence(request))
-            asked = await self._send(body)
+        if not (evidence and self._gives_evidence):
+            return await self._send(request.body)
+        try:
+            return await self._send(request.body | self.side.backend.ask_for_evidence(request))
+        except (errors.Rejected, errors.ServerError) as error:
+            asked = await self._send(request.body)
             # llama.cpp refuses logprobs only beside tools.
-            self._gives_evidence = "tools" in body
+            self._gives_evidence = "tools" in request.body or isinstance(error, errors.ServerError)
             return asked
-        return await self._send(body)
 
     async def greet(self) -> bool:
         """Have it write one token, so that a wrong key or name shows now. False if it cannot chat."""
+        chat = {"messages": [{"role": "user", "content": "Hello"}]}
+        # Some hosted models take only the limit's newer name, and a base model has no chat template.
+        ways = (("max_tokens", chat), ("max_completion_tokens", chat), ("max_tokens", {"prompt": "Hello"}))
+        refusals = []
         with blaming(self.side):
-            try:
-                await self._send({"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1})
-            except errors.Rejected as refusal:
-                try:  # A base model has no chat template.
-                    await self._send({"prompt": "Hello", "max_tokens": 1})
-                except errors.Rejected:
-                    raise refusal from None
-                return False
-        return True
+            for limit_name, body in ways:
+                self._limit_name = limit_name
+                try:
+                    await self._send(body | {"max_tokens": 1})
+                except errors.Rejected as refusal:
+                    refusals.append(refusal)
+                else:
+                    return body is chat
+            raise refusals[0]
 
     async def _send(self, body: Json) -> Asked:
-        body = body | ({"model": self.model} if self.model else {})
+        body = {self._limit_name if name == "max_tokens" else name: value for name, value in body.items()}
+        request = request_of(body | ({"model": self.model} if self.model else {}))
         for pause in RATE_LIMIT_PAUSES:
             try:
-                return await self._send_once(request_of(body))
+                return await self._send_once(request)
             except errors.RateLimited:
                 await asyncio.sleep(pause)
-        return await self._send_once(request_of(body))
+            except (errors.Unreachable, errors.ServerError):  # Once may be load, and says nothing.
+                await asyncio.sleep(FAILURE_PAUSE)
+                break
+        return await self._send_once(request)
 
     async def _send_once(self, request: Request) -> Asked:
         cost = estimated_tokens(request)
@@ -104,6 +112,8 @@ class Asker:
         except (errors.Rejected, errors.RateLimited):
             self.spent -= cost
             raise
+        except TimeoutError as error:
+            raise errors.TimedOut(f"no answer within {ANSWER_SECONDS} s") from error
         answer = parse_answer(reply.body, streamed=reply.streamed)
         if not answer.finished:
             raise errors.BadAnswer("an empty or unfinished answer")

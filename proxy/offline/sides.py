@@ -61,8 +61,12 @@ def cause_of(error: errors.BackendError | TimeoutError) -> str:
             wrong = "model name" if "model" in error.said.lower() else "URL"
             return f"wrong {wrong} ({error}: {error.said.strip()})"
         case errors.BackendError():
-            return f"{error}: {error.said.strip()}" if error.said else str(error)
+            return in_its_words(error)
     return "gave no answer in time"
+
+
+def in_its_words(error: errors.BackendError) -> str:
+    return f"{error}: {error.said.strip()}" if error.said else str(error)
 
 
 @contextlib.contextmanager

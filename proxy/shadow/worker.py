@@ -1,6 +1,7 @@
 """The worker's main loop: a pipeline for each pair, fed from the queue."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from functools import partial
 
@@ -21,8 +22,12 @@ WINDOW_WITHOUT_REFERENCE = 8
 
 
 async def work(settings: Settings, child_urls: Mapping[str, str], inbox: Inbox) -> None:
+    clients = contextlib.AsyncExitStack()
+
     def client(backend: BackendSettings) -> Client:
-        return Client(backend.url(child_urls), backend.key, backend.ca_bundle)
+        made = Client(backend.url(child_urls), backend.key, backend.ca_bundle)
+        clients.push_async_callback(made.close)
+        return made
 
     primaries, shelves = {}, {}
     for name, route in settings.routes.items():
@@ -31,7 +36,7 @@ async def work(settings: Settings, child_urls: Mapping[str, str], inbox: Inbox) 
         contact = Contact(PRIMARY, partial(recognise, own, engine), rest=REFRESH_SECONDS)
         primaries[name], shelves[name] = Primary(contact, own, route), Shelf(route)
 
-    async with asyncio.TaskGroup() as tasks:
+    async with clients, asyncio.TaskGroup() as tasks:
         for pair, each in settings.pairs():
             reference = _reference(each, client(each)) if each else None
             name = pair.route

@@ -33,10 +33,11 @@ class Assessment:
 def assess(evidence: Sequence[Evidence], widest_gap: float) -> Assessment:
     """`widest_gap` is that of the worst token in a greedy answer."""
     tolerances, assessment = Tolerances(), Assessment()
+    distinct = {(each.identity, Check.LOGPROBS in each.readings): each for each in evidence}.values()
     # Another split of the same text is scored as it is, and hides nothing that comes after it.
     records = [
         Record(each, each.readings if Check.TOKENIZER in each.failed else tolerances.readings(each), True)
-        for each in {each.identity + (Check.LOGPROBS in each.readings): each for each in evidence}.values()
+        for each in distinct
     ]
     ringing = _forward_faults(records, widest_gap, assessment.doubts)
     masked = set(RULES[Check.GAP].masks if ringing else ())

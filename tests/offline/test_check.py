@@ -1,5 +1,6 @@
 """`driftline check`. Scripted servers give the faults; tests/engines has it on real engines."""
 
+import itertools
 import json
 import threading
 import zlib
@@ -8,7 +9,7 @@ import pytest
 
 from proxy.launch.ports import free_port
 from tests.support import traffic
-from tests.support.running import SMOL
+from tests.support.running import SMOL, chat
 from tests.support.scripted import DONE, delta, hangs, says, whole_answer
 
 
@@ -59,8 +60,67 @@ def test_a_snapshot_tells_whether_the_api_has_changed(driftline, scripted, tmp_p
     assert (tmp_path / "then.json").stat().st_mode & 0o077 == 0
     against = ("check", "--primary", api.url, "--against", "then.json", "--json")
     assert driftline(*against).result == (0, "ok", [])
-    api.script = hosted(version=1)
+    api.script = hosted(ignoring=["presence_penalty", "top_p"])
+    assert driftline(*against).result == (1, "drift", ["sampling"])
+    api.script = hosted(version=1, ignoring=["presence_penalty"])
     assert driftline(*against).result == (1, "drift", ["unexplained"])
+
+
+def test_a_run_that_was_cut_short_leaves_an_earlier_snapshot_alone(driftline, scripted, tmp_path):
+    (tmp_path / "then").write_text("earlier")
+    done = driftline(
+        "check", "--primary", scripted(hosted()).url, "--save-snapshot", "then", "--budget", 2500
+    )
+    assert (done.status, (tmp_path / "then").read_text()) == (2, "earlier")
+
+
+def with_logprobs(words):
+    """Answers every request with these words, each nearly certain, and then an end token."""
+    pieces = [*(f" {word}" for word in words), ""]
+    chosen = [{"token": each, "logprob": -0.001} for each in pieces]
+    entries = [each | {"top_logprobs": [each, {"token": "?", "logprob": -9}]} for each in chosen]
+    choice = whole_answer("".join(pieces))["choices"][0] | {"logprobs": {"content": entries}}
+    return lambda _, wire: wire.reply({"choices": [choice]})
+
+
+@pytest.mark.parametrize("length", [3, 20])
+@pytest.mark.parametrize(
+    "command", [("check", "--requests", "rows"), ("explain", "Hi", "--set", "temperature=0")]
+)
+def test_a_generating_reference_shows_an_end_too_soon_or_too_late(
+    driftline, scripted, tmp_path, command, length
+):
+    (tmp_path / "rows").write_text("\n".join(f"Question {number}" for number in range(30)))
+    primary, reference = (scripted(with_logprobs(range(count))).url for count in (length, 10))
+    done = driftline(*command, "--primary", primary, "--reference", reference, "--json")
+    assert done.result == (1, "drift", ["stop"])
+
+
+@pytest.mark.parametrize(("failing", "status"), [("once", 0), ("always", 3)])
+def test_one_failure_is_tried_again_and_lasting_ones_rule_out_ok(
+    driftline, scripted, tmp_path, failing, status
+):
+    sound, turns = with_logprobs(range(10)), itertools.count()
+
+    def script(seen, wire):
+        fails = next(turns) == 5 if failing == "once" else b"Question 2" in seen.body
+        return wire.reply({}, 503) if fails else sound(seen, wire)
+
+    (tmp_path / "rows").write_text("\n".join(f"Question {number}" for number in range(22)))
+    sides = ("--primary", scripted(script).url, "--reference", scripted(sound).url)
+    assert driftline("check", "--requests", "rows", *sides).status == status
+
+
+def test_an_api_that_takes_only_max_completion_tokens_is_checked(driftline, scripted):
+    done = driftline("check", "--primary", scripted(hosted(refusing=["max_tokens"])).url, "--json")
+    assert set(done.json["reasons"]) == {"no_reference"}
+
+
+def test_a_log_of_several_models_is_not_held_against_one(driftline, scripted, tmp_path):
+    rows = [{"request": chat(model=name), "response": "Hello"} for name in ("big", "small")]
+    (tmp_path / "log").write_text(json.dumps(rows))
+    done = driftline("check", "--exchanges", "log", "--reference", scripted().url)
+    assert (done.status, "big, small" in done.err) == (2, True)
 
 
 def test_the_budget_is_never_passed(driftline, scripted):

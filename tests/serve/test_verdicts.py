@@ -111,3 +111,11 @@ def test_a_baselines_file_that_cannot_be_read_stops_the_start_and_is_left_alone(
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert named in result.stderr
     assert (tmp_path / "baselines.json").read_text() == text
+
+
+def test_a_primary_that_hides_its_models_is_not_taken_to_serve_just_one(scripted, serve):
+    proxy = serve("--primary", scripted(models=[]).url, "--reference", scripted().url)
+    for count, name in enumerate(["alias", "another", "another"], 1):
+        proxy.post(chat(model=name))
+        reasons = proxy.settled(count)
+    assert reasons == {"generated": 1, "unknown_model": 2}

@@ -35,6 +35,9 @@ SHAPES = {
     "ShareGPT": json.dumps(
         [{"conversations": [{"from": "human", "value": t}, {"from": "gpt", "value": "Hm"}]} for t in TEXTS]
     ),
+    "a chat data set": lines(
+        {"id": 1, "messages": [*b["messages"], {"role": "assistant", "content": "Hm"}]} for b in BODIES
+    ),
     "lists of messages": lines(body["messages"] for body in BODIES),
     "plain text": "\n".join(TEXTS),
     "a report": json.dumps(

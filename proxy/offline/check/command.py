@@ -15,16 +15,17 @@ from proxy.errors import StartError
 from proxy.monitor.baselines import BaselineFile
 from proxy.offline.asking import estimated_tokens, limited
 from proxy.offline.check import probes, snapshot
-from proxy.offline.check.contrasts import contrasts
-from proxy.offline.check.report import Outcome, conclude, document_of
+from proxy.offline.check.contrasts import Contraster
+from proxy.offline.check.report import conclude, document_of
 from proxy.offline.check.run import FEWEST_ROWS, Run
+from proxy.offline.check.saving import save_baseline, save_snapshot
 from proxy.offline.check.tally import Tally
-from proxy.offline.inputs.requests import read_exchanges, read_requests
+from proxy.offline.inputs.requests import Logged, read_exchanges, read_requests
 from proxy.offline.pairing import NO_PRIMARY, Pairing, contact_with, paired
-from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable, write
+from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable
 from proxy.shadow.pipeline import Reference
 from proxy.shadow.shelf import EmptyShelf
-from proxy.verdict.baseline import ANY_NAME, Acceptable
+from proxy.verdict.baseline import Acceptable
 from proxy.verdict.judge import Refused
 
 ANSWER_TOKENS = 256
@@ -40,7 +41,7 @@ def acceptable(causes: list[str]) -> list[Acceptable]:
         raise StartError(f"--accept: expected one of {known}; for sampling, set `defaults`") from error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     requests: Path | None = None
     exchanges: Path | None = None
@@ -84,7 +85,9 @@ class Check:
         options.refuse_conflicts(self.route)
         check_writable(options.html, options.save_snapshot)
         self._against = snapshot.Recorded(options.against) if options.against else None
-        self._logged = read_exchanges(options.exchanges) if options.exchanges else []
+        self._logged = (
+            _of_one_model(read_exchanges(options.exchanges), self.route) if options.exchanges else []
+        )
         self._requests = (
             list(map(self._prepared, read_requests(options.requests))) if options.requests else []
         )
@@ -97,14 +100,25 @@ class Check:
     def run(self) -> int:
         started = time.monotonic()
         self.terminal.run(self._work())
+        options, notes, refusal = self.options, [], None
+        if run := self._run:
+            run.cut_short = "Interrupted." if self.terminal.interrupted else run.cut_short
+            try:
+                if options.save_snapshot:
+                    notes.append(save_snapshot(run, options.save_snapshot))
+                if options.save_baseline:
+                    notes.append(save_baseline(run, self.baselines, options.accept))
+            except Refused as error:
+                notes.append(refusal := f"Not saved: {error}".rstrip(".") + ".")
         rows = len(self._requests or self._logged)
-        outcome = conclude(self._run, self._groups, rows, interrupted=self.terminal.interrupted)
+        outcome = conclude(run, self._groups, rows, interrupted=self.terminal.interrupted)
+        outcome.verdict.notes += notes
         outcome.seconds = round(time.monotonic() - started, 1)
-        refusal = self._save(self._run, outcome) if self._run else None
         self.terminal.report(
-            document_of(outcome), outcome.as_json(), as_json=self.options.as_json, page=self.options.html
+            document_of(outcome), outcome.as_json(), as_json=options.as_json, page=options.html
         )
-        if refusal and outcome.verdict.verdict == "ok":
+        # Where the status would not show that something is amiss. A saved snapshot is `inconclusive` too.
+        if refusal and (outcome.verdict.verdict == "ok" or options.save_snapshot):
             raise StartError(refusal)
         return EXIT_STATUS[outcome.verdict.verdict]
 
@@ -122,7 +136,9 @@ class Check:
             if not requests:
                 self._groups, unsuited = probes.groups(pairing.files, sampled=not options.save_snapshot)
                 tally.unverified += unsuited
-            self._announce(pairing)
+            if not requests or self._against or options.save_snapshot:
+                run.contraster = Contraster(pairing.primary)
+            self._announce(run)
             await run.within_limits(self._ask(run, model))
 
     async def _ask(self, run: Run, model: str) -> None:
@@ -131,8 +147,7 @@ class Check:
             await run.score_rows(self._logged, model)
         elif self._requests:
             await run.send_rows(self._requests)
-            if self._against:
-                await run.contrast()
+            await run.contrast()
         else:
             await run.probe(self._groups, calibrating=self.options.save_baseline)
 
@@ -141,8 +156,8 @@ class Check:
             request = request_of(request.body | {"temperature": 0, "n": 1})
         return limited(request, ANSWER_TOKENS)
 
-    def _announce(self, pairing: Pairing) -> None:
-        if pairing.asker is None:
+    def _announce(self, run: Run) -> None:
+        if (pairing := run.pairing).asker is None:
             self.terminal.say(
                 f"Scoring up to {len(self._logged):,} logged answers. Nothing is sent to a primary."
             )
@@ -151,49 +166,23 @@ class Check:
         if not requests:
             fresh, _ = probes.groups(pairing.files, sampled=not options.save_snapshot)
             requests, more = [probe.request for probe in probes.in_turn(fresh, chat=True)], FURTHER_TOKENS
-        if self._against or more:
-            more += CONTRAST_TOKENS * len(list(contrasts(pairing.asker.side.backend.dialect)))
+        if run.contraster:
+            more += CONTRAST_TOKENS * len(run.contraster.every)
         costs = [estimated_tokens(request) * (2 if options.save_snapshot else 1) for request in requests]
         usual = sum(costs if options.thorough or options.save_snapshot else costs[:FEWEST_ROWS]) + more
         estimate = f"Estimated use: about {round(usual, -2) or usual:,} tokens on the primary"
         estimate += f", or {sum(costs):,} for the whole file" * (sum(costs) > usual)
         self.terminal.say(estimate + (f"; the budget is {options.budget:,}." if options.budget else "."))
 
-    def _save(self, run: Run, outcome: Outcome) -> str | None:
-        """Gives the reason where something that was asked for could not be saved."""
-        options = self.options
-        if not (options.save_snapshot or options.save_baseline):
-            return None
-        try:
-            if self.terminal.interrupted:
-                raise Refused("the run was interrupted")
-            if options.save_snapshot and run.recording is not None:
-                if not run.recording:
-                    raise Refused("the primary gave no answer")
-                failing = [check for drift in outcome.verdict.drifts for check in drift.checks]
-                write(options.save_snapshot, snapshot.snapshot_text(outcome.model, failing, run.recording))
-                outcome.verdict.notes.append(
-                    f"A snapshot of {len(run.recording)} answers is in {options.save_snapshot}."
-                )
-            if options.save_baseline:
-                self._save_baseline(run, outcome)
-        except (Refused, OSError) as error:
-            outcome.verdict.notes.append(refusal := f"Nothing was saved: {error}".rstrip(".") + ".")
-            return refusal
-        return None
 
-    def _save_baseline(self, run: Run, outcome: Outcome) -> None:
-        judge, asker = run.tally.judge, run.pairing.asker
-        if run.cut_short:
-            raise Refused(run.cut_short)
-        baseline = judge.baseline(time.time(), self.options.accept)
-        if asker and asker.side.backend.dialect.takes_any_name and len(asker.side.backend.models) == 1:
-            baseline = msgspec.structs.replace(baseline, model=ANY_NAME)
-        self.baselines.save([baseline])
-        if self.options.accept:
-            judge.recalibrate()
-            outcome.verdict = judge.verdict(time.time())
-        outcome.verdict.notes.append(f"The baseline is in {self.baselines.path}.")
+def _of_one_model(rows: list[Logged], route: Route) -> list[Logged]:
+    names = sorted({row.request.model for row in rows} - {""})
+    chosen = route.references[0].model if route.references else None
+    if len(names) > 1 and route.references and not chosen:
+        raise StartError(
+            f"--exchanges: has answers from {', '.join(names[:8])}; give the reference a model=NAME"
+        )
+    return [row for row in rows if row.request.model == chosen] if chosen in names else rows
 
 
 def _compare_with(recorded: snapshot.Recorded, pairing: Pairing) -> None:

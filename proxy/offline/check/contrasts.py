@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from backends import errors
 from backends.answer import Choice
 from backends.dialect import Dialect
 from backends.request import Json, request_of
@@ -32,6 +33,10 @@ class Contrast:
     complaint: str = ""
     at_once: int = 1
 
+    @property
+    def group(self) -> str:
+        return "each parameter's effect" if self.check is Check.EFFECT else self.subject
+
 
 def opens_alike(one: str, other: str) -> bool:
     shortest = min(len(one), len(other), OPENING_CHARACTERS)
@@ -46,7 +51,7 @@ def _differs(greedy: Choice, others: list[Choice]) -> bool:
     return not text_of(greedy).startswith(text_of(others[0]).rstrip("\ufffd")) or not text_of(others[0])
 
 
-def contrasts(dialect: Dialect) -> Iterator[Contrast]:
+def _contrasts(dialect: Dialect) -> Iterator[Contrast]:
     """The first is the ground of the others: that a greedy answer can be had again."""
     yield Contrast("the same request again", {}, _same, Check.REPEATABLE, "asked a second time")
     yield Contrast(
@@ -79,10 +84,41 @@ def contrasts(dialect: Dialect) -> Iterator[Contrast]:
 @dataclass
 class Contraster:
     asker: Asker
-    chat: bool
+    chat: bool = True
+    outcomes: dict[str, bool | None] = field(default_factory=dict)
+    """Whether each contrast held, by its subject. None if the primary did not answer it."""
     _greedy: dict[int, Choice] = field(default_factory=dict)
 
-    async def holds(self, contrast: Contrast) -> bool:
+    @property
+    def every(self) -> list[Contrast]:
+        return list(_contrasts(self.asker.side.backend.dialect))
+
+    @property
+    def failed(self) -> list[Contrast]:
+        return [each for each in self.every if self.outcomes.get(each.subject) is False]
+
+    @property
+    def unverified(self) -> list[str]:
+        refused = [
+            f"{subject} (the primary refuses it)" for subject, held in self.outcomes.items() if held is None
+        ]
+        return list(
+            dict.fromkeys(
+                [*refused, *(each.group for each in self.every if each.subject not in self.outcomes)]
+            )
+        )
+
+    async def try_all(self, progress: Callable[[str], None]) -> None:
+        for number, contrast in enumerate(self.every):
+            progress(f"Trying {contrast.subject}")
+            try:
+                self.outcomes[contrast.subject] = await self._holds(contrast)
+            except errors.BackendError:
+                self.outcomes[contrast.subject] = None
+            if number == 0 and self.failed:
+                return
+
+    async def _holds(self, contrast: Contrast) -> bool:
         for number in range(TRIES):
             if number not in self._greedy:
                 self._greedy[number] = (await self._ask(number, {"max_tokens": LONG}))[0]

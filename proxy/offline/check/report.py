@@ -1,5 +1,6 @@
 """What `check` says in the end."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,42 +44,25 @@ class Outcome:
 
 def conclude(run: Run | None, groups: Sequence[Group], rows: int, *, interrupted: bool) -> Outcome:
     if run is None:
-        return Outcome(
-            Verdict(verdict="inconclusive", summary="Interrupted before anything was sent."), interrupted=True
-        )
+        nothing = Verdict(verdict="inconclusive", summary="Interrupted before anything was sent.")
+        return Outcome(nothing, interrupted=True)
     tally, pairing = run.tally, run.pairing
-    verdict, sent = tally.verdict, tally.reasons.total()
-    answered = sent - tally.reasons[Reason.PRIMARY_ERROR]
-    # What a drift was found in is not "unverified", and a reason says more than a bare name.
-    verdict.unverified = [] if tally.alarming else verdict.unverified
-    verdict.unverified = [
-        name for name in verdict.unverified if not any(each.startswith(name) for each in tally.unverified)
-    ]
-    verdict.unverified += tally.unverified
-    verdict.unverified += [group.name for group in groups if group.name not in tally.by_group]
-    verdict.unverified += [f"{rows - sent:,} more rows of the file"] * (rows > sent)
-    verdict.unverified = list(dict.fromkeys(verdict.unverified))
-    verdict.notes += [
-        f"The primary did not answer some of: {group} ({said})" for group, said in run.refusals.items()
-    ]
-    unfinished = "Interrupted." if interrupted else run.cut_short
-    if not unfinished and answered < sent * 2 / 3:
-        unfinished = f"The primary answered only {answered} of {sent} requests."
+    verdict = tally.judge.verdict(time.time())
+    verdict.unverified = _unverified(run, verdict, groups, rows)
+    verdict.notes += run.mishaps.notes
     if verdict.verdict == "drift":
-        verdict.notes += filter(None, [unfinished])
-    elif unfinished:
-        verdict.verdict, verdict.summary = "inconclusive", f"{unfinished} No drift had been found by then."
-    elif not pairing.pipeline.reference:
-        verdict.summary = (
-            "The checks that need no reference found no fault. With none, the model itself is not verified."
-        )
+        verdict.notes += filter(None, [run.unfinished])
+    elif run.unfinished:
+        verdict.verdict, verdict.summary = "inconclusive", f"{run.unfinished} No drift had been found."
+    elif tally.reasons[Reason.NO_REFERENCE]:
+        found = "decided nothing, though some answers failed them" if tally.findings() else "found no fault"
+        verdict.summary = f"The checks that need no reference {found}. The model itself is not verified."
     elif verdict.verdict == "ok":
         verdict.summary = verdict.summary.partition(" Not verified")[0]
     if run.against:
-        saved = run.against.snapshot
         verdict.notes = [note for note in verdict.notes if "model's files" not in note]
         verdict.notes += [
-            f"`{check}` failed in the snapshot too, and is left out." for check in saved.failing
+            f"`{name}` failed in the snapshot too, and is left out." for name in run.known_failures
         ]
     asker, reference = pairing.asker, pairing.reference
     name = pairing.pipeline.reference.settings.name if pairing.pipeline.reference else ""
@@ -95,6 +79,17 @@ def conclude(run: Run | None, groups: Sequence[Group], rows: int, *, interrupted
         interrupted=interrupted,
         findings=tally.findings(),
     )
+
+
+def _unverified(run: Run, verdict: Verdict, groups: Sequence[Group], rows: int) -> list[str]:
+    tally, unsent = run.tally, rows - run.tally.reasons.total()
+    # What a drift was found in has been looked at, and a reason says more than a bare name.
+    names = [] if tally.alarming else verdict.unverified
+    names = [name for name in names if not any(each.startswith(name) for each in tally.unverified)]
+    names += tally.unverified
+    names += [group.name for group in groups if not tally.by_group.get(group.name, Counter())["checked"]]
+    names += run.contraster.unverified if run.contraster else []
+    return list(dict.fromkeys(names + [f"{unsent:,} more rows of the file"] * (unsent > 0)))
 
 
 def document_of(outcome: Outcome) -> Section:
@@ -117,7 +112,7 @@ def document_of(outcome: Outcome) -> Section:
         [
             name,
             str(row["sent"]),
-            str(row["compared"]),
+            str(row["checked"]),
             [Text(str(row["failed"]), "drift" if row["failed"] else "dim")],
         ]
         for name, row in outcome.coverage.items()
@@ -130,7 +125,7 @@ def document_of(outcome: Outcome) -> Section:
         Section("Notes", verdict.notes),
         Section(
             "What was tried",
-            [Table(("", "Sent", "Compared", "Failed a check"), coverage)] * bool(coverage),
+            [Table(("", "Sent", "Checked", "Failed a check"), coverage)] * bool(coverage),
             folded=True,
         ),
         *(Section(f"Finding: {_title(each)}", stages(each), folded=True) for each in outcome.findings),

@@ -1,9 +1,8 @@
 """Sending requests and shadowing them, until the evidence decides."""
 
-import contextlib
 import itertools
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,13 +11,13 @@ from backends.request import Request
 from proxy.evidence import Check, Reading
 from proxy.messages import Exchange, Reason, Result
 from proxy.offline.asking import Asked, OutOfBudget, exchange_of
-from proxy.offline.check.contrasts import Contraster, contrasts
+from proxy.offline.check.contrasts import Contraster
+from proxy.offline.check.mishaps import Mishaps
 from proxy.offline.check.probes import LOADED, WARM, Group, Probe, in_turn
 from proxy.offline.check.snapshot import Entry, Recorded, entry_of
 from proxy.offline.check.tally import Tally
 from proxy.offline.inputs.requests import Logged
 from proxy.offline.pairing import Pairing
-from proxy.offline.sides import cause_of
 from proxy.offline.tasks import drain
 from proxy.verdict.baseline import ENOUGH_TO_TIGHTEN
 
@@ -29,9 +28,7 @@ MOST_FOLLOW_UPS = 10
 MOST_PROBES = 160
 # Rows of a file differ more than probes of a group do, so `ok` waits for this many of them.
 FEWEST_ROWS = 64
-FAILURES_TO_GIVE_UP = 5
 FROM_FILE = "the file's rows"
-_DOWN = (Reason.UNREACHABLE, Reason.TIMEOUT, Reason.REFERENCE_ERROR, Reason.BAD_ANSWER)
 
 
 class _Decided(Exception):
@@ -49,9 +46,18 @@ class Run:
     chat: bool = True
     against: Recorded | None = None
     recording: list[Entry] | None = None
-    refusals: dict[str, str] = field(default_factory=dict)
-    """What the primary said to a request that it did not answer, by group."""
+    contraster: Contraster | None = None
+    mishaps: Mishaps = field(default_factory=Mishaps)
     cut_short: str | None = None
+
+    @property
+    def unfinished(self) -> str | None:
+        """Why the run cannot end in `ok`, whatever the answers that it got."""
+        return self.cut_short or self.mishaps.fatal or self.mishaps.doubt
+
+    @property
+    def known_failures(self) -> list[str]:
+        return self.against.snapshot.failing if self.against else []
 
     async def within_limits(self, work: Awaitable[None]) -> None:
         try:
@@ -97,28 +103,17 @@ class Run:
         await drain(queue, follow_up, at_once)
 
     async def contrast(self) -> None:
-        asker, tally = self.pairing.primary, self.tally
-        contraster = Contraster(asker, self.chat)
-        failed: dict[Check, str] = {}
-        for number, contrast in enumerate(contrasts(asker.side.backend.dialect)):
-            self.progress(f"Trying {contrast.subject}")
-            try:
-                with self._lost_primary():
-                    holds = await contraster.holds(contrast)
-            except errors.BackendError:
-                tally.unverified.append(f"{contrast.subject} (the primary refuses it)")
-                continue
-            group = "each parameter's effect" if contrast.check is Check.EFFECT else contrast.subject
-            tally.count(group, compared=True, failed=not holds)
-            if not holds:
-                failed[contrast.check] = ", ".join(
-                    filter(None, [failed.get(contrast.check), contrast.complaint])
-                )
-                if number == 0:
-                    break
-        for check, detail in failed.items():
-            if not (self.against and check in self.against.snapshot.failing):
-                tally.enter_contrast(check, Reading(1, detail, confirmed=True))
+        if (contraster := self.contraster) is None:
+            return
+        contraster.chat = self.chat
+        await contraster.try_all(self.progress)
+        for each in contraster.every:
+            if (held := contraster.outcomes.get(each.subject)) is not None:
+                self.tally.count(each.group, checked=True, failed=not held)
+        failed = [each for each in contraster.failed if each.subject not in self.known_failures]
+        for check in dict.fromkeys(each.check for each in failed):
+            detail = ", ".join(each.complaint for each in failed if each.check is check)
+            self.tally.enter_contrast(check, Reading(1, detail, confirmed=True))
         self._stop_if_alarming()
 
     def _still_wanted(self, groups: list[Group], calibrating: bool) -> list[Group]:
@@ -141,7 +136,7 @@ class Run:
         async def one(row: T) -> None:
             await handle(row)
             if not self.thorough and self.tally.reasons.total() >= FEWEST_ROWS and self.tally.decided:
-                raise _Decided
+                rows.clear()
 
         await drain(rows, one, self.parallel)
 
@@ -151,10 +146,9 @@ class Run:
             self._enter(Result(self.pairing.primary.model, "", Reason.SIDE_EFFECTS), group)
             return None
         try:
-            with self._lost_primary():
-                asked = await self._ask(probe)
+            asked = await self._ask(probe)
         except errors.BackendError as error:
-            self.refusals[group] = cause_of(error)
+            self.mishaps.unanswered(group, error)
             self._enter(Result(self.pairing.primary.model, "", Reason.PRIMARY_ERROR), group)
             return None
         result = await self._shadow(asked.exchange)
@@ -163,8 +157,10 @@ class Run:
             if self.against:
                 if opening := self.against.opening(probe.request, asked.answer):
                     evidence.readings[Check.OPENING] = opening
-                for check in self.against.snapshot.failing:
-                    evidence.readings.pop(check, None)
+                readings = evidence.readings.items()
+                evidence.readings = {
+                    check: each for check, each in readings if check not in self.known_failures
+                }
         self._enter(result, group)
         return result
 
@@ -181,6 +177,7 @@ class Run:
         result, reference = await self.pairing.pipeline.shadow(exchange), self.pairing.reference
         if reference and result.reason is Reason.UNAUTHORIZED:
             raise reference.side.error("the key is missing or wrong; name its variable with key_env")
+        self.mishaps.shadowed(result.reason)
         return result
 
     def _enter(self, result: Result, group: str) -> None:
@@ -189,21 +186,10 @@ class Run:
         self.progress(
             f"Requests: {tally.reasons.total()}. Drift: {', '.join(tally.verdict.causes) or 'none so far'}."
         )
-        if sum(count for reason, count in tally.reasons.items() if reason in _DOWN) >= FAILURES_TO_GIVE_UP:
-            self.cut_short = f"The reference is failing ({result.reason})."
-            raise _Decided
-        if tally.judge.self_test_problem:
+        if self.mishaps.fatal or tally.judge.self_test_problem:
             raise _Decided
         self._stop_if_alarming()
 
     def _stop_if_alarming(self) -> None:
         if self.tally.alarming and not self.thorough:
             raise _Decided
-
-    @contextlib.contextmanager
-    def _lost_primary(self) -> Iterator[None]:
-        """A refused request is part of the result. A primary that cannot be asked at all ends the run."""
-        try:
-            yield
-        except (errors.Unreachable, errors.Unauthorized, errors.RateLimited, TimeoutError) as error:
-            raise self.pairing.primary.side.error(cause_of(error)) from error

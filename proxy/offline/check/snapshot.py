@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -17,7 +18,7 @@ from backends.request import Json, Request, request_of
 from backends.wire import parse_answer
 from proxy.compare.generated import text_of
 from proxy.errors import StartError
-from proxy.evidence import Check, Reading, SelfTest
+from proxy.evidence import Reading, SelfTest
 from proxy.offline.asking import Asked
 from proxy.offline.inputs.rows import read_rows
 from proxy.shadow.selftest import SelfTester
@@ -43,9 +44,9 @@ class Entry(msgspec.Struct):
 class Snapshot(_Version, kw_only=True):
     saved_at: str
     model: str
-    failing: list[Check]
-    """The checks that the primary failed even then, which are no change."""
-    exchanges: list[Entry]
+    failing: list[str]
+    """The checks and contrasts that the primary failed even then, which are no change."""
+    exchanges: Annotated[list[Entry], msgspec.Meta(min_length=1)]
 
 
 def entry_of(request: Request, first: Asked, second: Asked) -> Entry:
@@ -55,7 +56,7 @@ def entry_of(request: Request, first: Asked, second: Asked) -> Entry:
     )
 
 
-def snapshot_text(model: str, failing: list[Check], entries: list[Entry]) -> str:
+def snapshot_text(model: str, failing: list[str], entries: list[Entry]) -> str:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     snapshot = Snapshot(FORMAT, saved_at=now, model=model, failing=failing, exchanges=entries)
     return json.dumps(msgspec.to_builtins(snapshot), indent=1) + "\n"

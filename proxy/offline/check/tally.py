@@ -32,7 +32,8 @@ class Tally:
         self.ledger.enter(Report("", results=[result]))
         odd = self._odd_readings(result.evidence) if result.evidence else {}
         failed = [check for check in odd if check not in GRADED]
-        self.count(group, compared=result.reason.outcome == "compared", failed=bool(failed))
+        checked = result.reason.outcome == "compared" or result.reason is Reason.NO_REFERENCE
+        self.count(group, checked=checked, failed=bool(failed))
         if finding := result.finding:
             for check, reading in odd.items():
                 kept = [*self._worst[check], (reading.value * max(len(finding.spans), 1), finding)]
@@ -40,8 +41,8 @@ class Tally:
         self.judge.enter(result)
         self.verdict = self.judge.verdict(time.time())
 
-    def count(self, group: str, *, compared: bool, failed: bool) -> None:
-        self.by_group[group].update(sent=1, compared=int(compared), failed=int(failed))
+    def count(self, group: str, *, checked: bool, failed: bool) -> None:
+        self.by_group[group].update(sent=1, checked=int(checked), failed=int(failed))
 
     def enter_contrast(self, check: Check, reading: Reading) -> None:
         evidence = Evidence(at=time.time(), readings={check: reading})
@@ -68,6 +69,9 @@ class Tally:
             return self.verdict.verdict == "ok"
         # A mild drift in one stage leaves open whether the model is right.
         return any(FORWARD.intersection(drift.checks) for drift in drifts) or not self.judge.assurance().doubt
+
+    def has_finding(self, check: Check) -> bool:
+        return bool(self._worst.get(check))
 
     def findings(self) -> list[Finding]:
         """The exchanges that show each drift best or, with none, those that failed a check all the same."""

@@ -60,10 +60,8 @@ def evaluate(
     if result_file:
         lines = (_result_line(results, score) for score in results.backends if score.accuracy is not None)
         write(result_file, "".join(lines), mode="a")
-    if (
-        failed := [each for each in sittings if each.error]
-        or all(each.unable for each in sittings) * sittings
-    ):
+    failed = sittings if all(each.unable for each in sittings) else [each for each in sittings if each.error]
+    if failed:
         raise StartError(f"backend {failed[0].name}: {failed[0].error or failed[0].unable}")
     return INTERRUPTED_STATUS if terminal.interrupted else 0
 
@@ -81,7 +79,7 @@ def _result_line(results: Results, score: Score) -> str:
         "accuracy_summed": score.accuracy_summed,
         "shots": results.shots,
     }
-    return json.dumps(line | more) + "\n"
+    return json.dumps(line | more | ({"interrupted": True} if results.interrupted else {})) + "\n"
 
 
 def _document(results: Results) -> Section:

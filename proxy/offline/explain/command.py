@@ -96,7 +96,7 @@ def _document(inquiry: Inquiry, conclusion: Conclusion, sides: dict[str, str]) -
     blocks += [[Run(note, "dim")] for note in inquiry.notes]
     if shown:
         blocks += [*stages.before_the_answer(shown), stages.answer(shown)]
-        if greedy and inquiry.again[:1] != [inquiry.greedy]:
+        if greedy and not inquiry.was_greedy:
             blocks.append(stages.answer(greedy, "Normalized: the same prompt, greedy on both sides"))
             blocks.append(stages.first_divergence(greedy))
         else:

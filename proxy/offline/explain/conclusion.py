@@ -11,9 +11,11 @@ from proxy.offline.explain.inquiry import Inquiry, OwnWay
 from proxy.report.stages import written
 from proxy.verdict.exact import describe_parameters
 from proxy.verdict.rules import RULES
-from proxy.verdict.single import assess
+from proxy.verdict.single import NEAR_TIE_NATS, assess
 from proxy.verdict.verdict import State
 
+# After a near-tie, two searches end in other texts that are about as likely.
+BEAM_NATS = 0.15
 _BECAUSE = {
     Reason.UNSUPPORTED_PARAMETER: "the reference cannot follow one of the request's parameters",
     Reason.UNSUPPORTED_CONTENT: "the reference cannot read media, parsed reasoning or tool calls",
@@ -96,10 +98,32 @@ def _obstacle(as_sent: Result, greedy: Result, inquiry: Inquiry) -> str | None:
     for result in (as_sent, greedy):
         if result.reason.outcome != "compared":
             return _BECAUSE.get(result.reason, f"the shadow ended as `{result.reason}`")
-    measured = greedy.evidence and {Check.GAP, Check.LOGPROBS} & greedy.evidence.readings.keys()
-    if not measured and not (greedy.comparison and greedy.comparison.exact_match):
-        return "the greedy answers differ, and the reference does not show whether by a near-tie"
+    if not all(map(_is_same_or_near_tie, _greedy_answers(inquiry, as_sent, greedy))):
+        return "the greedy answers differ, and the reference does not show that a near-tie is why"
+    shortfall = inquiry.beam_shortfall
+    if (
+        inquiry.intended.use_beam_search
+        and not _is_same(as_sent)
+        and (shortfall is None or shortfall > BEAM_NATS)
+    ):
+        known = "cannot be scored" if shortfall is None else f"is {shortfall:.2f} nats a token less likely"
+        return f"the beams differ, and the primary's {known}"
     return None
+
+
+def _greedy_answers(inquiry: Inquiry, as_sent: Result, greedy: Result) -> list[Result]:
+    return [greedy, inquiry.shown or as_sent] if inquiry.was_greedy else [greedy]
+
+
+def _is_same(result: Result) -> bool:
+    return bool(result.comparison and result.comparison.exact_match)
+
+
+def _is_same_or_near_tie(result: Result) -> bool:
+    """A wider gap is for `assess` to weigh, where there is a reading of it."""
+    gap = result.comparison.divergence_gap if result.comparison else None
+    weighed = result.evidence is not None and Check.GAP in result.evidence.readings
+    return _is_same(result) or (gap is not None and (gap <= NEAR_TIE_NATS or weighed))
 
 
 def _model_agrees(results: Sequence[Result]) -> bool:
@@ -117,8 +141,9 @@ def _agreement(inquiry: Inquiry, as_sent: Result, greedy: Result) -> Iterator[st
             + "."
         )
     if sampling.use_beam_search:
-        same = as_sent.comparison and as_sent.comparison.exact_match
-        yield "Both find the same beams." if same else "The beams differ, as they do after any near-tie."
+        yield (
+            "Both find the same beams." if _is_same(as_sent) else "The beams differ, but are about as likely."
+        )
     elif not sampling.greedy:
         fits = (
             "The primary's draws fit the reference."
@@ -126,16 +151,11 @@ def _agreement(inquiry: Inquiry, as_sent: Result, greedy: Result) -> Iterator[st
             else "Whether the draws fit takes a reference that scores."
         )
         yield f"The request is sampled, so its text differs from run to run. {fits}"
-    lead = (
-        "Normalized, they agree: greedy on both sides, " if differing or inquiry.again[:1] != [greedy] else ""
-    )
-    finding = next(
-        (each.finding for each in (greedy, as_sent) if each.finding and each.finding.parting), None
-    )
-    if finding and (parting := finding.parting):
-        size = "" if parting.gap is None else f" ({parting.gap:.3f} nats)"
-        rest = f"these differ only by a near-tie, at token {parting.position}{size}. "
-        rest += "Rounding decides such a tie, and the texts then go their own ways."
+    lead = "Normalized, they agree: greedy on both sides, " if differing or not inquiry.was_greedy else ""
+    answers = _greedy_answers(inquiry, as_sent, greedy)
+    if parted := next((each.comparison for each in answers if not _is_same(each)), None):
+        rest = f"these differ only by a near-tie, at token {parted.first_divergence} "
+        rest += f"({parted.divergence_gap:.3f} nats). Rounding decides such a tie, and the texts then part."
     else:
         rest = "the two give the same answer, token for token."
     yield lead + rest if lead else rest[0].upper() + rest[1:]

@@ -12,12 +12,14 @@ from backends.description import Description
 from backends.engines.transformers import Transformers, as_plain_library
 from backends.model.files import ModelFiles
 from backends.parameters import Parameters, resolve
-from backends.protocol import GenerateRequest
+from backends.protocol import GenerateRequest, Scorer
 from backends.request import Request, request_of
 from backends.sampling import Chain, Sampling
+from backends.scores import ScoreRequest
 from proxy.compare.generated import text_of
 from proxy.errors import StartError
 from proxy.evidence import Check
+from proxy.finding import Finding
 from proxy.messages import Reason, Result
 from proxy.offline.asking import ANSWER_SECONDS, Asker, limited
 from proxy.offline.check.probes import as_completion, prose
@@ -54,6 +56,8 @@ class Inquiry:
     """With chance taken out, which leaves the model itself."""
     control: Result | None = None
     """The logprobs for a standard prompt, where the answer is too short to tell weights apart."""
+    beam_shortfall: float | None = None
+    """Where the beams differ: how much less likely the reference finds the primary's, in nats a token."""
     own_ways: list[OwnWay] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -61,6 +65,10 @@ class Inquiry:
     def results(self) -> list[Result]:
         every = [self.as_sent, *self.again, self.greedy, self.control]
         return list({id(each): each for each in every if each}.values())
+
+    @property
+    def was_greedy(self) -> bool:
+        return self.intended.greedy and not self.intended.use_beam_search
 
     @property
     def shown(self) -> Result | None:
@@ -98,7 +106,7 @@ class Inquiry:
 
         progress("Asking again, for logprobs")
         sampling = self.intended
-        if sampling.greedy and not sampling.use_beam_search:
+        if self.was_greedy:
             self.again.append(await shadow(request))
             self.greedy = self.again[0]
         else:
@@ -110,6 +118,8 @@ class Inquiry:
                 count = MORE_DRAWS if sampling.temperature >= COLDEST_TO_REDRAW else 1
                 self.again += await together(shadow(shorter) for _ in range(count))
 
+        if sampling.use_beam_search and self.as_sent.finding and pairing.files:
+            self.beam_shortfall = await _beam_shortfall(self.as_sent.finding, reference, pairing.files)
         if self.greedy.comparison and self.greedy.comparison.tokens < FEWEST_TOKENS:
             standard = _CONTROL if request.endpoint == "chat" else as_completion(_CONTROL)
             if evidence := (control := await shadow(request_of(standard))).evidence:
@@ -123,6 +133,18 @@ class Inquiry:
             self.own_ways.append(await _as_server(self.request, request, reference, pairing))
         if bundled and pairing.files:
             self.own_ways.append(await _as_library(self.request, bundled[0], pairing.files))
+
+
+async def _beam_shortfall(finding: Finding, reference: Asker, files: ModelFiles) -> float | None:
+    scorer, prompt = reference.side.backend, [token for span in finding.model_prompt for token in span.ids]
+    texts = (finding.reference_answer or "", finding.answer)
+    beams = [files.vocabulary.encode_continuation(text.rstrip("\ufffd").encode()) for text in texts]
+    if isinstance(scorer, Scorer) and prompt and all(beams):
+        with contextlib.suppress(errors.BackendError, TimeoutError):
+            asks = (ScoreRequest(reference.model, prompt, beam, served_only=True) for beam in beams)
+            own, served = await asyncio.wait_for(together(map(scorer.score, asks)), ANSWER_SECONDS)
+            return float((own.served.sum() - served.served.sum()) / max(map(len, beams)))
+    return None
 
 
 async def _as_server(request: Request, bounded: Request, reference: Asker, pairing: Pairing) -> OwnWay:

@@ -23,6 +23,11 @@ def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing, reference
     sent = result.finding.request if result and result.finding else inquiry.request.body
     route = pairing.pipeline.route
     weights = reference.served.root if reference.side.backend.dialect is Transformers.dialect else None
+    pinned = (
+        {"chat_template": pairing.files.templates["default"].source}
+        if route.chat_template and pairing.files
+        else {}
+    )
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), trim_blocks=True)
     environment.filters["literal"] = lambda value: pprint.pformat(value, width=100, sort_dicts=False)
     return environment.get_template("repro.py.jinja").render(
@@ -32,16 +37,13 @@ def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing, reference
         reference=_server(reference),
         weights=weights,
         revision=route.revision,
+        template=route.chat_template_kwargs | sent.get("chat_template_kwargs", {}) | pinned,
     )
 
 
 def _server(asker: Asker) -> dict[str, str | None]:
     side, model = asker.side, asker.model
     target = side.settings.target
-    started_as = (
-        {"started_as": " ".join([side.settings.spec, *side.settings.args])}
-        if isinstance(target, Child)
-        else {}
-    )
+    started_as = {"started_as": side.settings.spec} if isinstance(target, Child) else {}
     url = USUAL_URL if isinstance(target, Child) else target.url
     return {"url": url, "model": model, "key_variable": side.settings.key_env, **started_as}

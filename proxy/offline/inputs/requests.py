@@ -8,6 +8,7 @@ from typing import Any
 
 from backends.errors import BadAnswer, BadRequest, ServerError
 from backends.request import Json, Request, request_of
+from backends.sampling import Sampling
 from backends.wire import parse_answer
 from proxy.offline.inputs.rows import Row, read_rows
 
@@ -88,6 +89,12 @@ def _body(value: Any, bare: Json) -> Json:
         return _body([*system, *map(_message, turns)], bare)
     if value.get("messages") is None and value.get("prompt") is None:
         raise BadRequest(f"expected {_SHAPES}")
+    messages = value.get("messages")
+    answered = isinstance(messages, list) and messages != _up_to_the_last_question(messages)
+    if answered and {"model", "tools", "continue_final_message", *Sampling.__struct_fields__}.isdisjoint(
+        value
+    ):
+        return _body(messages, bare)  # A row of a data set, and no request.
     return {name: each for name, each in value.items() if name not in ("response", "answer", "finish_reason")}
 
 

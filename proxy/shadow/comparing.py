@@ -13,13 +13,14 @@ from proxy.compare.finding import add_generated, add_scored
 from proxy.compare.fits import likeliest_chain
 from proxy.compare.generated import compare_generated
 from proxy.compare.scored import compare_scored
-from proxy.evidence import PASSED, Check, Evidence, Reading
+from proxy.evidence import PASSED, Check, Evidence, Reading, SelfTest
 from proxy.finding import Finding
 from proxy.messages import Call, Comparison, Reason
 from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import generate_case, per_token
 from proxy.shadow.prompts import Prompts
 from proxy.shadow.scoring import Scoring
+from proxy.shadow.selftest import SelfTester
 from proxy.shadow.skip import Skip
 
 
@@ -67,6 +68,10 @@ class Shadow:
                 shown, answer.usage.prompt_tokens if len(choices) == 1 else None
             )
             self.evidence.readings = readings | self.evidence.readings | read_logprobs(comparison, case)
+
+    async def test_reference(self, tester: SelfTester, *, doubt: bool) -> SelfTest | None:
+        files = self.case.files if self.scoring else None
+        return await tester.result(self.reference, self.model, files, doubt=doubt)
 
     async def _experiment(
         self, scored: Scored, scoring: Scoring, prompts: Prompts, experiments: Experiments

@@ -169,6 +169,10 @@ class Pipeline:
         try:
             async with asyncio.timeout(deadline):
                 result.comparison, result.call = await shadow.compare(reference.experiments)
+        except errors.Rejected:
+            # It may refuse every token of the primary's because it has another model, or a broken one.
+            evidence.self_test = await shadow.test_reference(reference.tester, doubt=True)
+            raise
         except TimeoutError as error:
             raise errors.TimedOut(f"no answer within the deadline of {deadline:g} s") from error
         scored = result.comparison.mode == "score"
@@ -181,8 +185,7 @@ class Pipeline:
             check in evidence.readings and evidence.readings[check].value > most
             for check, most in DOUBTFUL.items()
         )
-        files = shadow.case.files if shadow.scoring else None
-        evidence.self_test = await reference.tester.result(shadow.reference, shadow.model, files, doubt=doubt)
+        evidence.self_test = await shadow.test_reference(reference.tester, doubt=doubt)
 
 
 def _failed(evidence: Evidence | None) -> dict[str, object]:

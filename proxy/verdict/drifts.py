@@ -88,19 +88,20 @@ def _drift(
 def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Iterator[Part]:
     """The parts that ring, in each dimension where another part has had traffic and is quiet."""
     checks, ringing = {check for check, _, _ in group}, {part for _, part, _ in group} - {ALL}
-    counts: dict[Part, int] = defaultdict(int)
-    for record in records:
-        for part in parts_of(record.evidence) if not checks.isdisjoint(record.readings) else ():
-            counts[part] += 1
+    records = [record for record in records if not checks.isdisjoint(record.readings)]
 
     def is_quiet(part: Part) -> bool:
         return all(part not in watch.alarms[check] or watch.alarms[check][part].quiet for check in checks)
 
     # A prompt is made in the same way however the request is sent and answered.
     for dimension in ("replica", "prompt_length") if checks <= PROMPT else _PLACES:
-        parts = [part for part in counts if part.dimension == dimension]
-        if sum(counts[part] for part in parts if is_quiet(part)) >= ENOUGH_TO_CLEAR_A_PART:
-            yield from sorted(ringing.intersection(parts))
+        parts = [
+            part for record in records for part in parts_of(record.evidence) if part.dimension == dimension
+        ]
+        if sum(map(is_quiet, parts)) >= ENOUGH_TO_CLEAR_A_PART and (confined := ringing.intersection(parts)):
+            yield from sorted(confined)
+            # A bad replica that happens to get all the streams says nothing about streams.
+            records = [record for record in records if not confined.isdisjoint(parts_of(record.evidence))]
 
 
 def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], whole: str) -> str:

@@ -18,8 +18,7 @@ GONE_AFTER_TURNS, GONE_AFTER_EXCHANGES = 15, 50
 REMEMBERED = 4096
 BANDS = {512: "under 512 tokens", 4096: "512 to 4,095 tokens", 32768: "4,096 to 32,767 tokens"}
 LONGEST_BAND = "32,768 tokens or more"
-# How much less each further exchange counts that is identical, from one chat, or drawn with one seed.
-REPEAT_DECAY = 0.5
+# How much less each further exchange counts that is from one chat, or drawn with one seed.
 CHAT_DECAY, CHAT_FLOOR = 0.8, 0.25
 SEED_DECAY = 0.93
 # Corrupt answers are a fault of their own while they are rare. Two close together may be a broken model.
@@ -160,9 +159,10 @@ class Watch:
         return parts
 
     def _weight(self, evidence: Evidence) -> float:
-        repeats = self._count(evidence.identity)
-        if repeats or evidence.source is None:
-            return REPEAT_DECAY**repeats
+        if self._count(evidence.identity):
+            return 0  # Counted twice, a lucky draw would win more than it should.
+        if evidence.source is None:
+            return 1
         earlier = self._count(evidence.source)
         return SEED_DECAY**earlier if evidence.seeded else max(CHAT_DECAY**earlier, CHAT_FLOOR)
 

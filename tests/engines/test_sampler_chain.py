@@ -33,7 +33,7 @@ def expectation(rig, answer, sampling, chain):
     "values",
     [
         {"temperature": 1.6, "top_p": 0.6},
-        {"temperature": 0.6, "top_k": 12, "min_p": 0.15},
+        {"temperature": 2.0, "top_k": 12, "min_p": 0.15},
         {"top_k": 10, "repetition_penalty": 1.2, "presence_penalty": 0.5, "logit_bias": {2767: 2}},
     ],
 )

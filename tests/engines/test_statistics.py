@@ -16,7 +16,9 @@ from tests.support.direct import results_of
 
 pytestmark = pytest.mark.engines
 
-SECONDS_APART = 20
+# The lowered bound, in exchanges. Much longer runs would draw the same 50 answers over and over, and the
+# sampler that fits those by luck would be a real fault of that made-up traffic.
+APART = 100
 
 
 @pytest.fixture(scope="module")
@@ -54,16 +56,17 @@ def seconds_between_alarms(evidence, check, per_second, tolerances):
 def test_at_a_lowered_threshold_healthy_runs_are_no_shorter_than_theory_gives(
     healthy, check, per_second, monkeypatch
 ):
-    monkeypatch.setattr(watch, "threshold", lambda share: math.log(SECONDS_APART))
+    bound = APART / per_second
+    monkeypatch.setattr(watch, "threshold", lambda share: math.log(bound))
     apart = seconds_between_alarms(healthy, check, per_second, Tolerances())
-    print(f"{check} at {per_second} a second: {apart:.0f} s between alarms, for a bound of {SECONDS_APART}")
-    assert apart >= SECONDS_APART
+    print(f"{check} at {per_second} a second: {apart:.1f} s between alarms, for a bound of {bound:g}")
+    assert apart >= bound
 
 
 def test_that_simulation_does_alarm_too_soon_where_the_tolerance_is_too_tight(healthy, monkeypatch):
-    monkeypatch.setattr(watch, "threshold", lambda share: math.log(SECONDS_APART))
+    monkeypatch.setattr(watch, "threshold", lambda share: math.log(APART / 50))
     tight = Tolerances(dict(Tolerances().limits) | {Check.GAP: 0.0002})
-    assert seconds_between_alarms(healthy, Check.GAP, 50, tight) < SECONDS_APART
+    assert seconds_between_alarms(healthy, Check.GAP, 50, tight) < APART / 50
 
 
 @pytest.mark.parametrize("temperature", [0, 0.7])

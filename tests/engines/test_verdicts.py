@@ -71,9 +71,9 @@ def test_replay_confirms_from_logprobs_what_text_alone_cannot_show(rig):
     assert (drift["cause"], drift["confirmed"]) == ("model", True)
 
 
-def test_a_reference_with_random_weights_fails_its_self_test(rig, vllm, tiny_model):
-    proxy = rig.serve(vllm, references=[f"transformers:{tiny_model}"])
+def test_a_reference_with_random_weights_fails_its_self_test(rig, llamacpp, tiny_model):
+    proxy = rig.serve(llamacpp, references=[f"transformers:{tiny_model}"])
     rig.send(proxy, MIXED(12, 0))
     (pair,) = proxy.status()["pairs"]
-    assert pair["verdict"] == "inconclusive"
+    assert pair["verdict"] == "inconclusive", pair["summary"]
     assert "self-test" in pair["summary"]

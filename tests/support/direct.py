@@ -5,6 +5,7 @@ import json
 import time
 
 import httpx
+import structlog
 
 from proxy.config.sources import load_settings
 from proxy.messages import Body, Exchange
@@ -42,7 +43,8 @@ def results_of(primary, reference, bodies, at_once=8):
             raise _Done
 
     try:
-        asyncio.run(work(load_settings({"primary": primary, "references": [reference]}, {}), {}, Inbox()))
+        with structlog.testing.capture_logs():
+            asyncio.run(work(load_settings({"primary": primary, "references": [reference]}, {}), {}, Inbox()))
     except* _Done:
         pass
     return results

@@ -222,3 +222,10 @@ def test_rare_corrupt_answers_do_not_count_against_the_model(trial):
         trial.feed(9, corruption=0, **HEALTHY)
         trial.feed(corruption=1, gap=1.0)
     assert [drift.checks for drift in trial.verdict.drifts] == [["corruption"]]
+
+
+def test_a_bad_replica_that_gets_all_the_streams_is_not_taken_for_a_decoding_fault(trial):
+    for _ in range(15):
+        trial.feed(3, fields={"replica": "a"}, **HEALTHY)
+        trial.feed(fields={"replica": "b", "streamed": True}, **BAD)
+    assert [(each.cause, each.where) for each in trial.verdict.drifts] == [("model", {"replica": ["b"]})]

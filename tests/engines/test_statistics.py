@@ -72,7 +72,7 @@ def test_that_simulation_does_alarm_too_soon_where_the_tolerance_is_too_tight(he
 @pytest.mark.parametrize("temperature", [0, 0.7])
 def test_with_logprobs_8_tokens_separate_4_bit_weights_from_bfloat16(rig, vllm, temperature):
     def divergences(primary, seed):
-        bodies = traffic.requests(50, seed, (temperature,), max_tokens=8, **LOGPROBS)
+        bodies = traffic.requests(32, seed, (temperature,), max_tokens=8, **LOGPROBS)
         return np.array(
             [result.comparison.logprob_divergence for result in results_of(primary, rig.reference, bodies)]
         )

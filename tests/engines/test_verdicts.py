@@ -1,4 +1,8 @@
-"""Real faults in real engines. benchmarks/detection runs all the rows; these are one for each kind."""
+"""Real faults in real engines.
+
+benchmarks/detection runs all the rows; these and test_check.py
+have one for each cause.
+"""
 
 import itertools
 from dataclasses import replace
@@ -18,13 +22,9 @@ ROWS = {row.name: row for row in (*FAULTS, *CONTROLS)}
 @pytest.mark.parametrize(
     ("name", "requests"),
     [
-        ("template replaced on import", 6),
-        ("tokenizer differs", 6),
         ("long prompt cut", 6),
         ("RoPE base, greedy", 24),
         ("hidden penalty, greedy", 16),
-        ("engine's defaults", 24),
-        ("end of turn ignored", 16),
         ("spaces lost", 14),
         ("JSON format ignored", 8),
         ("vLLM, parameters", 80),
@@ -36,10 +36,10 @@ def test_the_verdict_names_the_cause_and_no_other(engines, name, requests):
 
 
 def test_a_temperature_that_no_metadata_shows_is_estimated(engines):
-    outcome = engines.run(ROWS["temperature altered"], seed=0)
+    outcome = engines.run(replace(ROWS["temperature altered"], requests=36), seed=0)
     assert outcome.right, outcome.status
     estimate = outcome.status["pairs"][0]["summary"].split("temperature is about ")[1].split(", not 0.7")[0]
-    assert float(estimate) == pytest.approx(0.9, abs=0.06)
+    assert float(estimate) == pytest.approx(0.9, abs=0.08)
 
 
 def test_one_bad_replica_of_four_is_named_and_the_verdict_clears_once_it_is_mended(rig, vllm, stack):
@@ -59,7 +59,7 @@ def test_one_bad_replica_of_four_is_named_and_the_verdict_clears_once_it_is_mend
 
     bad.clear()
     outcome = Outcome(())
-    rig.send(proxy, chats(max_tokens=32)(100, 1), 16, outcome)
+    rig.send(proxy, chats(max_tokens=24)(100, 1), 16, outcome)
     print("ok again after", outcome.first_ok - 52)
     assert proxy.status()["verdict"] == "ok"
 

@@ -134,7 +134,7 @@ def check(
 ) -> int:
     """Give a verdict on a backend. Exits 0 for ok, 1 for drift, 2 for an error, 3 for inconclusive."""
     from proxy.monitor.baselines import BaselineFile
-    from proxy.offline.check.command import Check, Options, acceptable
+    from proxy.offline.check.command import CheckCommand, Options, acceptable
     from proxy.offline.pairing import load_route
 
     flags = {"primary": primary, "reference": reference, "model": model, "data_dir": data_dir}
@@ -156,7 +156,7 @@ def check(
         as_json=as_json,
         html=html,
     )
-    return Check(chosen, options, BaselineFile(settings.data_dir)).run()
+    return CheckCommand(chosen, options, BaselineFile(settings.data_dir)).run()
 
 
 @app.command()

@@ -93,21 +93,20 @@ def _gap_to(entry: Token, is_wanted: Callable[[bytes], object]) -> float | None:
 
 
 def _gap_at_parting(text: bytes, common: int, nearby: list[tuple[int, Token]]) -> float | None:
-    """How much the reference preferred its token to the best one that goes on as the primary did."""
+    """How much the reference preferred its token to the best one that goes on as the primary did.
+
+    The tie may lie a token or two back, in how the shared text was split: one blank line, or two newlines.
+    """
     gaps = [
         entry.logprob - other.logprob
         for offset, entry in nearby
         for other in entry.alternatives
-        if other.piece
-        and other.piece != entry.piece
-        and text.startswith(other.piece, offset)
-        # One of the two reaches past the shared text.
-        and offset + max(len(other.piece), len(entry.piece)) > common
+        if other.piece and other.piece != entry.piece and text.startswith(other.piece, offset)
     ]
-    if not gaps and nearby and common < len(text):
+    if nearby and common < len(text):
         offset, entry = nearby[-1]
         if len(entry.alternatives) > 1 and offset + len(entry.piece) > common:
-            gaps = [entry.logprob - entry.alternatives[-1].logprob]  # Not listed, so at least this.
+            gaps.append(entry.logprob - entry.alternatives[-1].logprob)  # If not listed, at least this.
     return max(min(gaps), 0.0) if gaps else None
 
 

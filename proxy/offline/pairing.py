@@ -107,4 +107,4 @@ async def _check_files(route: Route) -> None:
     try:
         await asyncio.to_thread(load_model_files, route.model or "", route.revision, route.chat_template)
     except errors.ModelFilesError as error:
-        raise StartError(f"--model: {error}") from error
+        raise StartError(f"--model: {error} (a served name goes after its SPEC, as model=NAME)") from error

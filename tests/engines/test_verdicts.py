@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.detection.rig import Outcome
-from benchmarks.detection.rows import CONTROLS, FAULTS, GREEDY, MIXED, SAMPLED
+from benchmarks.detection.rows import CONTROLS, FAULTS, MIXED, SAMPLED
 from benchmarks.detection.workloads import chats
 from tests.support.shim import Shim
 
@@ -53,7 +53,8 @@ def test_one_bad_replica_of_four_is_named_and_the_verdict_clears_once_it_is_mend
     balancer = Balancer(vllm, hide=True)
     stack.callback(balancer.close)
     proxy = rig.serve(balancer.url, replica_header="x-replica")
-    rig.send(proxy, GREEDY(52, 0))
+    # The balancer shows no prompts, so only their counts can rule a template out.
+    rig.send(proxy, chats(stream=False)(52, 0))
     (drift,) = proxy.status()["pairs"][0]["drifts"]
     assert (drift["cause"], drift["where"].get("replica")) == ("model", ["c"])
 

@@ -129,3 +129,12 @@ def test_logprobs_give_the_split_and_those_of_a_character_in_parts_are_left_out(
     served = served_tokens([0], choice, GREEDY, vocabulary, ())
     assert served.tokens == [token for text in ("H", "ello", "😀", "!") for token in vocabulary.encode(text)]
     assert [token.logprob for token in served.reported if token] == [-1, -2, -6]
+
+
+def test_a_near_tie_in_how_the_shared_text_was_split_explains_a_later_parting():
+    tokens = [entry("\n\n", -0.67, **{"\n\n": -0.67, "\n": -0.74}), entry("1", 0, **{"1": 0, "Go": -11})]
+    served, generated = (
+        Answer([Choice(content="\n\nFirst")]),
+        Answer([Choice(content="\n\n1", tokens=tokens)]),
+    )
+    assert compare_generated(served, generated, GREEDY, None).divergence_gap == pytest.approx(0.07)

@@ -72,7 +72,7 @@ class Options:
 
 
 @dataclass
-class Check:
+class CheckCommand:
     route: Route
     options: Options
     baselines: BaselineFile

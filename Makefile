@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-engines lint benchmark
+.PHONY: demo test test-engines test-slow lint benchmark
 
 demo: .venv/demo.installed
 	@$(BIN)/driftline demo
@@ -9,9 +9,11 @@ demo: .venv/demo.installed
 test: .venv/dev.installed
 	$(BIN)/pytest -q
 
-test-engines: .venv/dev.installed
+test-engines: MARKS = engines and not slow
+test-slow: MARKS = slow
+test-engines test-slow: .venv/dev.installed
 	PYTHON=$(PYTHON) tests/engines/install
-	$(BIN)/pytest -q -m engines --timeout 900 -rP --show-capture=stdout
+	$(BIN)/pytest -q -m '$(MARKS)' --timeout 900 -rP --show-capture=stdout
 
 # docs/benchmarks.md has the others, and how to pick rows.
 benchmark: .venv/dev.installed

@@ -57,6 +57,7 @@ def test_ollama_as_it_comes_is_template(check, rig):
     assert "template" in causes
 
 
+@pytest.mark.slow
 def test_a_snapshot_with_logprobs_names_other_weights(driftline, rig, llamacpp, tmp_path):
     (tmp_path / "rows").write_text(json.dumps(traffic.requests(20, max_tokens=12)))
     driftline("check", "--primary", llamacpp, "--requests", "rows", "--save-snapshot", "then")

@@ -14,7 +14,7 @@ from proxy.verdict.rules import FORWARD
 from tests.support import traffic
 from tests.support.direct import results_of
 
-pytestmark = pytest.mark.engines
+pytestmark = [pytest.mark.engines, pytest.mark.slow]
 
 # The lowered bound, in exchanges. Much longer runs would draw the same 50 answers over and over, and the
 # sampler that fits those by luck would be a real fault of that made-up traffic.

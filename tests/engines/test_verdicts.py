@@ -23,11 +23,11 @@ ROWS = {row.name: row for row in (*FAULTS, *CONTROLS)}
     ("name", "requests"),
     [
         ("long prompt cut", 6),
-        ("RoPE base, greedy", 24),
+        pytest.param("RoPE base, greedy", 24, marks=pytest.mark.slow),
         ("hidden penalty, greedy", 16),
         ("spaces lost", 14),
         ("JSON format ignored", 8),
-        ("vLLM, parameters", 80),
+        pytest.param("vLLM, parameters", 80, marks=pytest.mark.slow),
     ],
 )
 def test_the_verdict_names_the_cause_and_no_other(engines, name, requests):
@@ -35,6 +35,7 @@ def test_the_verdict_names_the_cause_and_no_other(engines, name, requests):
     assert outcome.right, outcome.status
 
 
+@pytest.mark.slow
 def test_a_temperature_that_no_metadata_shows_is_estimated(engines):
     outcome = engines.run(replace(ROWS["temperature altered"], requests=36), seed=0)
     assert outcome.right, outcome.status
@@ -42,6 +43,7 @@ def test_a_temperature_that_no_metadata_shows_is_estimated(engines):
     assert float(estimate) == pytest.approx(0.9, abs=0.08)
 
 
+@pytest.mark.slow
 def test_one_bad_replica_of_four_is_named_and_the_verdict_clears_once_it_is_mended(rig, vllm, stack):
     bad, turns = {"c": rig.llama(weights="Q4_0")}, itertools.cycle("abcd")
 
@@ -65,6 +67,7 @@ def test_one_bad_replica_of_four_is_named_and_the_verdict_clears_once_it_is_mend
     assert proxy.status()["verdict"] == "ok"
 
 
+@pytest.mark.slow
 def test_replay_confirms_from_logprobs_what_text_alone_cannot_show(rig):
     proxy = rig.serve(rig.llama("--rope-freq-base", 10000), evidence="replay")
     rig.send(proxy, SAMPLED(14, 0))

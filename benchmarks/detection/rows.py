@@ -184,7 +184,7 @@ FAULTS = (
     Row(
         "penalty ignored",
         ("sampling",),
-        30,
+        60,  # A faint fault: its mean gap is about 0.035.
         lambda r: r.shim(r.llama(*_NO_PENALTIES), hide=True),
         chats(frequency_penalty=0.5),
     ),

@@ -68,7 +68,7 @@ def test_legacy_completions_tokenize_by_the_file_and_give_legacy_logprobs(client
         ({"max_tokens": 9000}, 400, "context is 8192"),
         ({"logit_bias": {"999999": 1}}, 400, "999999"),
         ({"response_format": {"type": "json_object"}}, 400, "format"),
-        ({"use_beam_search": True}, 400, "use_beam_search"),
+        ({"mirostat": 2}, 400, "mirostat"),
     ],
 )
 def test_a_bad_request_is_refused_in_openais_shape(smol, fields, status, named):

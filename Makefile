@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-engines test-slow lint benchmark
+.PHONY: demo test test-engines test-slow lint benchmark dashboards
 
 demo: .venv/demo.installed
 	@$(BIN)/driftline demo
@@ -19,6 +19,9 @@ test-engines test-slow: .venv/dev.installed
 benchmark: .venv/dev.installed
 	PYTHON=$(PYTHON) tests/engines/install more_weights
 	$(BIN)/python -m benchmarks.detection
+
+dashboards: .venv/dev.installed
+	$(BIN)/python -m deploy.grafana.source
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check

@@ -43,6 +43,7 @@ class Answer(Struct):
     choices: list[Choice]
     usage: Usage = Usage()
     fingerprint: str = ""
+    id: str = ""
     finished: bool = True
     """False for a stream that broke off, and for a reply with no choice in it."""
 

@@ -1,6 +1,7 @@
 """The HTTP client session for every call to an engine, with all its conveniences switched off."""
 
 import ssl
+import time
 from pathlib import Path
 
 import aiohttp
@@ -26,7 +27,9 @@ class EngineResponse(aiohttp.ClientResponse):
         assert connection.protocol is not None
         self.handler = connection.protocol
         self._address = connection.transport and connection.transport.get_extra_info("peername")
+        sent_at = time.perf_counter()
         await super().start(connection)
+        self.waited = time.perf_counter() - sent_at
         # llama.cpp promises keep-alive and then hangs up as soon as a stream has ended.
         if self.headers.get("Server") == "llama.cpp" and self.streamed:
             self.handler.force_close()

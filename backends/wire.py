@@ -88,6 +88,7 @@ class _Usage(Struct):
 
 
 class _Chunk(Struct):
+    id: str | int | None = None
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     system_fingerprint: str | None = None
@@ -165,6 +166,7 @@ def _assemble(chunks: Iterable[_Chunk]) -> Answer:
         if usage := chunk.usage:
             reasoning_tokens = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
             answer.usage = Usage(usage.prompt_tokens, usage.completion_tokens, reasoning_tokens)
+        answer.id = answer.id or str(chunk.id or "")
         answer.fingerprint = chunk.system_fingerprint or answer.fingerprint
         prompt_ids = chunk.prompt_token_ids or prompt_ids
     answer.choices = [draft.finish(index, prompt_ids) for index, draft in sorted(drafts.items())]

@@ -23,7 +23,7 @@ _REFERENCE = Option(metavar="SPEC", help="The backend to compare it with.")
 _MODEL = Option(metavar="REPO|DIR", help="The model's files. [default: what an engine reports]")
 _CONFIG = Option(metavar="FILE", help="A YAML file of settings.")
 _ROUTE = Option(metavar="NAME", help="Which of that file's routes.")
-_DATA_DIR = Option(metavar="DIR", help="Where baselines are kept. [default: ~/.local/share/driftline]")
+_DATA_DIR = Option(metavar="DIR", help="Where the store is. [default: ~/.local/share/driftline]")
 _JSON = Option("--json", help="Print the report as JSON.")
 _HTML = Option(metavar="FILE", help="Also write it as one HTML page.")
 
@@ -75,7 +75,7 @@ def serve(
     ] = None,
     data_dir: Annotated[Path | None, _DATA_DIR] = None,
     capture: Annotated[
-        bool | None, Option("--capture", help="Let logs and verdicts quote where prompts differ.")
+        bool | None, Option("--capture", help="Keep the prompts and answers of findings, for a day.")
     ] = None,
     config: Annotated[Path | None, _CONFIG] = None,
 ) -> None:
@@ -133,7 +133,6 @@ def check(
     html: Annotated[Path | None, _HTML] = None,
 ) -> int:
     """Give a verdict on a backend. Exits 0 for ok, 1 for drift, 2 for an error, 3 for inconclusive."""
-    from proxy.monitor.baselines import BaselineFile
     from proxy.offline.check.command import CheckCommand, Options, acceptable
     from proxy.offline.pairing import load_route
 
@@ -156,7 +155,7 @@ def check(
         as_json=as_json,
         html=html,
     )
-    return CheckCommand(chosen, options, BaselineFile(settings.data_dir)).run()
+    return CheckCommand(chosen, options, settings.data_dir).run()
 
 
 @app.command()
@@ -167,6 +166,13 @@ def explain(
     request: Annotated[
         Path | None, Option(metavar="FILE", help="A request body, in place of PROMPT.")
     ] = None,
+    stored: Annotated[
+        str | None,
+        Option(
+            "--id", metavar="ID", help="An exchange that `serve` stored. With --primary it is asked again."
+        ),
+    ] = None,
+    data_dir: Annotated[Path | None, _DATA_DIR] = None,
     changes: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A field of the request. May be repeated."),
@@ -179,13 +185,22 @@ def explain(
     html: Annotated[Path | None, _HTML] = None,
 ) -> int:
     """Show, stage by stage, why two backends answer one request differently. Exits like `check`."""
+    from proxy.config.sources import load_data_dir
     from proxy.offline.explain.command import explain, request_from
+    from proxy.offline.explain.recall import recall, show
     from proxy.offline.pairing import load_route
 
-    asked = request_from(prompt, request, changes or [])
+    if sum(each is not None for each in (prompt, request, stored)) != 1:
+        raise StartError("give one of a PROMPT, --request FILE and --id ID")
+    found = None
+    if stored is not None:
+        found = recall(stored, load_data_dir({"data_dir": data_dir, "config": config}, os.environ))
+        if not (changes or repro or (primary and found.findings)):
+            return show(found, as_json=as_json, page=html)
+    asked = request_from(prompt, request, found, changes or [])
     flags = {"primary": primary, "reference": reference, "model": model, "config": config, "route": route}
     _, chosen = load_route(flags, os.environ)
-    return explain(chosen, asked, bare=request is None, as_json=as_json, page=html, script=repro)
+    return explain(chosen, asked, bare=prompt is not None, as_json=as_json, page=html, script=repro)
 
 
 @app.command("eval")

@@ -1,4 +1,4 @@
-"""What one exchange says about each stage of the primary. Figures and places only, unless capturing."""
+"""What one exchange says about each stage of the primary. While serving, figures and places only."""
 
 from enum import StrEnum
 from typing import Literal

@@ -1,4 +1,4 @@
-"""What travels through the queue. An `Exchange` holds content; what follows it is figures."""
+"""What travels through the queue. An `Exchange` holds content, and what follows it only if captured."""
 
 from enum import StrEnum
 from typing import Literal, Self
@@ -28,7 +28,11 @@ class Reason(StrEnum):
     GENERATED = "generated", "compared"
 
     NO_REFERENCE = "no_reference", "skipped"
+    OPTED_OUT = "opted_out", "skipped"
+    EXCLUDED = "excluded", "skipped"
+    PAUSED = "paused", "skipped"
     NOT_SAMPLED = "not_sampled", "skipped"
+    OVER_BUDGET = "over_budget", "skipped"
     REFERENCE_BUSY = "reference_busy", "skipped"
     TOO_LARGE = "too_large", "skipped"
     PRIMARY_ERROR = "primary_error", "skipped"
@@ -53,6 +57,7 @@ class Reason(StrEnum):
     REJECTED = "rejected", "failed"
     REFERENCE_ERROR = "reference_error", "failed"
     BAD_ANSWER = "bad_answer", "failed"
+    CIRCUIT_OPEN = "circuit_open", "failed"
     INTERNAL_ERROR = "internal_error", "failed"
 
 
@@ -61,6 +66,16 @@ class Pair(Struct, frozen=True):
 
     route: str
     reference: str
+
+
+class Control(Struct, frozen=True):
+    """What the operator can change of one pair while it runs. It is all that travels back to a relay."""
+
+    pair: Pair
+    sample: float = 1.0
+    paused: bool = False
+    capture_until: float = 0
+    """In Unix time."""
 
 
 class Body(Struct):
@@ -85,6 +100,8 @@ class Exchange(Struct):
     client_left: bool = False
     streaming_seconds: float | None = None
     """From the first byte to the last. Set on one shadow of an exchange, so that it is counted once."""
+    captured: bool = False
+    """Its content may be kept."""
 
 
 class Comparison(Struct, kw_only=True, omit_defaults=True):
@@ -128,12 +145,14 @@ class Result(Struct, omit_defaults=True):
     model: str
     reference: str
     reason: Reason
+    id: str = ""
+    completion_id: str = ""
     comparison: Comparison | None = None
     call: Call | None = None
     primary_token_seconds: float | None = None
     evidence: Evidence | None = None
     finding: Finding | None = None
-    """Only where it was asked for, since it holds content."""
+    """Of a captured exchange only, since it holds content."""
 
 
 Series = tuple[str, tuple[str, ...]]
@@ -154,5 +173,6 @@ class Report(Struct):
     counts: dict[Series, list[float]] = {}
     results: list[Result] = []
     queues: list[QueueState] = []
+    open_requests: int = 0
     lost: bool = False
     """The relay is gone, and with it whatever it held."""

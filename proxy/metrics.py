@@ -31,6 +31,7 @@ _KIND = (*_PAIR, "mode", "decoding")
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
 _TOKEN_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
+_DELAYS = (0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 _NATS = (0, 0.0003, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _SIGNED_NATS = (-1, -0.5, -0.3, -0.2, -0.1, -0.05, 0, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5)
 _POSITIONS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
@@ -45,8 +46,15 @@ TOKEN_TIME = Metric(
 )
 DURATION = Metric("e2e_request_latency_seconds", _BACKEND, "Time to a completion's last byte.", _SECONDS)
 
+ADDED = Metric("added_latency_seconds", (), "The relay's own time before an answer begins.", _DELAYS)
+LAG = Metric("relay_lag_seconds", (), "How long work waits for a relay's attention.", _DELAYS)
+RELAY_CPU = Metric("relay_cpu_seconds_total", (), "CPU time of the relays.")
+REFUSALS = Metric("refused_requests_total", ("limit",), "Requests that a relay refused.")
+STORE_ERRORS = Metric("store_errors_total", (), "Times that the store could not be read or written.")
+
 SHADOWS = Metric("shadows_total", (*_PAIR, "outcome", "reason"), "Shadows that have ended.")
 CHECKS = Metric("checks_total", (*_PAIR, "check", "result"), "Exchanges that passed or failed a check.")
+FINDINGS = Metric("findings_total", (*_PAIR, "check"), "Exchanges that stood out in a check.")
 
 COMPARISONS = Metric("comparisons_total", _KIND, "Shadows that were compared.")
 TOKENS = Metric("compared_tokens_total", _KIND, "Answer tokens that were compared.")
@@ -77,6 +85,7 @@ class Tally:
     """A counter's row is its value. A histogram's is a count for each bucket and for +Inf, then the sum."""
 
     def __init__(self) -> None:
+        self.open_requests = 0
         self._rows: dict[Series, list[float]] = {}
 
     def count(self, metric: Metric, labels: tuple[str, ...], amount: float = 1) -> None:

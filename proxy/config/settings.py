@@ -1,5 +1,6 @@
 """The settings of `driftline serve`. docs/configuration.md describes each."""
 
+import math
 import os
 import re
 import shlex
@@ -17,7 +18,7 @@ from yarl import URL
 from backends.request import read_sampling
 from backends.sampling import Sampling
 from backends.spec import Child, Remote, parse_spec
-from proxy.messages import Pair
+from proxy.messages import Control, Pair
 from proxy.metrics import PRIMARY
 
 DEFAULT_ROUTE = "default"
@@ -47,7 +48,7 @@ def _repository_or_folder(model: str) -> str:
     return model
 
 
-def _user_data_dir() -> Path:
+def user_data_dir() -> Path:
     home = os.environ.get("HOME", ".")
     return Path(os.environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "driftline")
 
@@ -58,6 +59,17 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+Patterns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+
+
+class Traffic(_Strict):
+    """Some requests, by patterns in which `*` stands for any text."""
+
+    models: Patterns = []
+    headers: dict[HeaderName, Patterns] = {}
 
 
 class BackendSettings(_Strict):
@@ -127,6 +139,9 @@ class ReferenceSettings(BackendSettings):
     sample: Share | None = None
     concurrency: int = Field(default=2, ge=1, le=256)
     deadline: float = Field(default=120, gt=0, le=900)
+    tokens_per_minute: int | None = Field(default=None, ge=1)
+    only: Traffic = Traffic()
+    never: Traffic = Traffic()
 
     @checks_all(mode="after")
     def _leaves_the_gpu_to_the_primary(self) -> Self:
@@ -184,8 +199,26 @@ class Settings(_Strict):
     workers: int = Field(default=1, ge=1, le=64)
     timeout: float = Field(default=1800, gt=0)
     drain: int = Field(default=600, ge=0)
-    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_user_data_dir)
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=user_data_dir)
     capture: bool = False
+    capture_hours: float = Field(default=24, gt=0, le=720)
+    capture_megabytes: int = Field(default=256, ge=1)
+    only: Traffic = Traffic()
+    never: Traffic = Traffic()
+
+    def route_for(self, model: str) -> Route:
+        return self.routes.get(model) or self.routes.get(DEFAULT_ROUTE) or next(iter(self.routes.values()))
+
+    def controls(self) -> list[Control]:
+        """As they are until the operator changes one."""
+        return [
+            Control(
+                pair,
+                sample=each.sample if each and each.sample is not None else self.sample,
+                capture_until=math.inf if self.capture else 0,
+            )
+            for pair, each in self.pairs()
+        ]
 
     def pairs(self) -> Iterator[tuple[Pair, ReferenceSettings | None]]:
         for name, route in self.routes.items():

@@ -9,21 +9,25 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config.settings import DEFAULT_ROUTE, ReferenceSettings, Route, Settings
+from proxy.config.settings import DEFAULT_ROUTE, ReferenceSettings, Route, Settings, user_data_dir
 from proxy.errors import StartError
 
 M = TypeVar("M", bound=BaseModel)
 
 PREFIX = "DRIFTLINE_"
 _NAMES = {*Settings.model_fields, *Route.model_fields}
-_VARIABLES = {PREFIX + name.upper(): name for name in _NAMES - {"routes", "defaults", "chat_template_kwargs"}}
+_IN_THE_FILE_ONLY = {"routes", "defaults", "chat_template_kwargs", "only", "never"}
+_VARIABLES = {PREFIX + name.upper(): name for name in _NAMES - _IN_THE_FILE_ONLY}
 _VARIABLES |= {PREFIX + "REFERENCE": "references", PREFIX + "CONFIG": "config"}
 
 
+def load_data_dir(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Path:
+    """For a command that needs no backend."""
+    return Path(str(_merged(flags, environment).get("data_dir") or user_data_dir())).expanduser()
+
+
 def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
-    given = _read_variables(environment) | {k: v for k, v in flags.items() if v not in (None, [], ())}
-    path = given.pop("config", None)
-    values = (_read_file(Path(path)) if path else {}) | given
+    values = _merged(flags, environment)
 
     # A route's settings at the top level make up the default route.
     route = {name: values.pop(name) for name in Route.model_fields if name in values}
@@ -55,6 +59,12 @@ def ignored_variables(environment: Mapping[str, str], settings: Settings) -> lis
     return sorted(name for name in environment.keys() - _VARIABLES - keys if name.startswith(PREFIX))
 
 
+def _merged(flags: Mapping[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
+    given = _read_variables(environment) | {k: v for k, v in flags.items() if v not in (None, [], ())}
+    path = given.pop("config", None)
+    return (_read_file(Path(path)) if path else {}) | given
+
+
 def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for variable, value in environment.items():
@@ -62,6 +72,8 @@ def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:
             if value and not value.startswith("tcp://"):  # Kubernetes, for a Service named driftline.
                 values[name] = value.split(";") if name == "references" else value
         elif variable.startswith(PREFIX) and not variable.endswith(("_KEY", "_TCP")):
+            if variable.removeprefix(PREFIX).lower() in _IN_THE_FILE_ONLY:
+                raise StartError(f"{variable}: this setting can be given in a --config file only")
             known = [known.removeprefix(PREFIX) for known in _VARIABLES]
             if meant := difflib.get_close_matches(variable.removeprefix(PREFIX), known, n=1, cutoff=0.75):
                 raise StartError(f"{variable}: unknown setting; did you mean {PREFIX}{meant[0]}?")
@@ -100,7 +112,7 @@ def _describe(error: ErrorDetails) -> str:
     place = ".".join(map(str, error["loc"])).removeprefix(f"routes.{DEFAULT_ROUTE}.")
     if error["type"] == "extra_forbidden":
         written = str(error["loc"][-1])
-        meant = difflib.get_close_matches(written, {*_NAMES, *ReferenceSettings.model_fields}, n=1)
+        meant = difflib.get_close_matches(written, {*_NAMES, *ReferenceSettings.model_fields, "headers"}, n=1)
         if meant == [written]:
             return f"{place}: this setting does not belong here"
         return f"{place}: unknown setting" + (f"; did you mean {meant[0]}?" if meant else "")

@@ -13,8 +13,7 @@ from proxy.config.settings import DEVICE
 from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import require_bundled_engine
-from proxy.launch.http import HttpServer
-from proxy.launch.relay import on_stop_signal
+from proxy.launch.http import HttpServer, on_stop_signal
 
 DRAIN_SECONDS = 10
 

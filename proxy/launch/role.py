@@ -16,7 +16,8 @@ from proxy.queue.local import LocalFeed, LocalInbox
 
 
 async def _relay(order: Order) -> None:
-    from proxy.launch.relay import on_stop_signal, relay_server
+    from proxy.launch.http import on_stop_signal
+    from proxy.launch.relay import relay_server
 
     async with relay_server(order.plan, order.index, socket.socket(fileno=order.listener)) as server:
         on_stop_signal(server.stop)
@@ -30,12 +31,20 @@ async def _worker(order: Order) -> None:
 
 
 async def _monitor(order: Order) -> None:
-    from proxy.launch.http import HttpServer
-    from proxy.monitor.app import Monitor, create_app
+    from proxy.launch.http import HttpServer, on_stop_signal
+    from proxy.monitor.admin.app import create_app
+    from proxy.monitor.monitor import Monitor
 
-    monitor = Monitor(LocalFeed(order.plan.hubs), order.plan.settings.data_dir)
+    monitor = Monitor(order.plan.settings, LocalFeed(order.plan.hubs))
+    await monitor.start()
     server = HttpServer(create_app(monitor), socket.socket(fileno=order.listener))
-    await asyncio.gather(monitor.follow(), server.serve_until_stopped())
+    on_stop_signal(server.stop)
+    async with asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(monitor.run())
+        await server.serve_until_stopped()
+        await monitor.catch_up()
+        await monitor.write()
+        running.cancel()
 
 
 def main() -> None:

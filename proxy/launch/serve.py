@@ -11,25 +11,26 @@ import aiohttp
 import structlog
 import uvloop
 
-from proxy.config.settings import Settings
+from proxy.config.settings import Settings, user_data_dir
 from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import ChildEngine, child_engines
-from proxy.launch.http import HttpServer
+from proxy.launch.http import HttpServer, on_stop_signal
 from proxy.launch.plan import Order, Plan, Role
-from proxy.launch.relay import on_stop_signal, relay_server
+from proxy.launch.relay import relay_server
 from proxy.launch.supervisor import Program, Supervised, python_module
 from proxy.launch.tether import LOWEST_PRIORITY
-from proxy.monitor.baselines import BaselineFile
 from proxy.relay.admin import AdminDoor
+from proxy.relay.admission import Admission
 from proxy.relay.upstream import Upstream
+from proxy.store.database import prepare
 
 MONITOR_SECONDS = 30
 _NICENESS: dict[Role, int] = {"relay": 0, "monitor": 5, "worker": LOWEST_PRIORITY}
 
 
 def serve(settings: Settings) -> None:
-    BaselineFile(settings.data_dir)  # A damaged one stops the start, and not the monitor over and over.
+    prepare(settings.data_dir, required=settings.data_dir != user_data_dir())
     with contextlib.ExitStack() as stack:
         clients = stack.enter_context(ports.listen(settings.host, settings.port, "port"))
         admin_host = settings.admin_host or settings.host
@@ -77,7 +78,9 @@ async def _run(
         connector = aiohttp.UnixConnector(monitor.getsockname(), force_close=True)
         to_monitor = Upstream("monitor", "http://monitor", connector, MONITOR_SECONDS)
         token = settings.admin_token.get_secret_value() if settings.admin_token else None
-        door = HttpServer(AdminDoor(to_monitor, is_ready, token, exposed=not ports.is_loopback(admin)), admin)
+        door = HttpServer(
+            AdminDoor(to_monitor, is_ready, Admission(token, not ports.is_loopback(admin))), admin
+        )
         log.info("serving", url=ports.url_of(clients) + "/v1", admin=ports.url_of(admin))
 
         supervising = [child.start() for child in (*relays, *behind)]

@@ -27,6 +27,11 @@ class LedgerCollector(Collector):
     def collect(self) -> Iterator[Family]:
         for metric in METRICS:
             yield (_histogram if metric.buckets else _counter)(metric, self._ledger.tally)
+        open_requests = sum(self._ledger.open_requests.values())
+        yield GaugeMetricFamily(PREFIX + "open_requests", "Requests that are being relayed.", open_requests)
+        yield GaugeMetricFamily(
+            PREFIX + "relays", "Relays that are running.", len(self._ledger.open_requests)
+        )
         queues = self._ledger.queues()
         for name, (attribute, description) in _QUEUE_GAUGES.items():
             family = GaugeMetricFamily(PREFIX + name, description, labels=("route", "reference"))

@@ -1,71 +1,88 @@
 """The judges of all pairs, and their current verdicts."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
 
-import structlog
-
-from proxy.evidence import Cause
+from proxy.evidence import Cause, Check
 from proxy.messages import Result
-from proxy.monitor.baselines import BaselineFile
+from proxy.monitor.setups import Names
+from proxy.store.baselines import Key
+from proxy.store.judges import RETIRED_SECONDS
+from proxy.verdict.baseline import Baseline
 from proxy.verdict.judge import Judge, Refused
+from proxy.verdict.oddity import stands_out
+from proxy.verdict.rules import FORWARD
 from proxy.verdict.verdict import Verdict
-
-Names = tuple[str, str]
-"""A model and a reference."""
 
 # A verdict also ages while nothing happens.
 RECONSIDER_SECONDS = 10
 
 
+class Standing(NamedTuple):
+    """Of one exchange."""
+
+    measured: bool = False
+    """Its tokens were held against those of a reference that is fit to judge."""
+    check: Check | None = None
+    """The one that it stands out in."""
+    drift: Cause | None = None
+    """The drift that this is part of."""
+
+
 class Judges:
-    def __init__(self, file: BaselineFile) -> None:
+    def __init__(self, announce: Callable[[Names, Verdict], None]) -> None:
         self.by_pair: dict[Names, Judge] = {}
-        self.file = file
+        self.baselines: dict[Key, Baseline] = {}
+        self._announce = announce
         self._verdicts: dict[Names, Verdict] = {}
         self._good_until: dict[Names, float] = {}
 
-    def enter(self, result: Result) -> None:
-        names = result.model, result.reference
-        if names not in self.by_pair and result.evidence:
-            self.by_pair[names] = Judge(result.model, lambda key: self.file.baselines.get(key))
-        if judge := self.by_pair.get(names):
-            judge.enter(result, pairs=len(self.by_pair), now=time.time())
-            self._good_until[names] = 0
+    def of(self, names: Names) -> Judge:
+        if names not in self.by_pair:
+            self.by_pair[names] = Judge(names[0], lambda key: self.baselines.get(key))
+        self._good_until[names] = 0
+        return self.by_pair[names]
+
+    def enter(self, result: Result) -> Standing:
+        names, evidence = (result.model, result.reference), result.evidence
+        if not evidence and names not in self.by_pair:
+            return Standing()
+        judge = self.of(names)
+        readings = judge.enter(result, pairs=len(self.by_pair), now=time.time())
+        drifts = self._verdicts[names].drifts if names in self._verdicts else ()
+        causes = {check: drift.cause for drift in drifts for check in drift.symptoms}
+        check = stands_out(readings, evidence.draws if evidence else None, judge.tolerances, causes)
+        return Standing(not FORWARD.isdisjoint(readings), check, causes.get(check) if check else None)
 
     def verdicts(self) -> dict[Names, Verdict]:
         now = time.time()
-        for names, judge in self.by_pair.items():
-            if now > self._good_until[names]:
-                self._announce(names, judge.verdict(now))
+        for names, judge in list(self.by_pair.items()):
+            if judge.records and judge.records[-1].evidence.at < now - RETIRED_SECONDS:
+                del self.by_pair[names]
+                self._verdicts.pop(names, None)
+            elif now > self._good_until[names]:
+                self._verdicts[names] = judge.verdict(now)
                 self._good_until[names] = now + RECONSIDER_SECONDS
+                self._announce(names, self._verdicts[names])
         return self._verdicts
 
-    def save_baselines(
-        self, model: str | None, reference: str | None, accept: Collection[Cause]
-    ) -> dict[Names, str | None]:
-        """For each pair that was meant: why it was refused, or None."""
-        outcomes: dict[Names, str | None] = {}
-        baselines = {}
-        for names, judge in self.by_pair.items():
-            if model in (None, names[0]) and reference in (None, names[1]):
-                try:
-                    baselines[names], outcomes[names] = judge.baseline(time.time(), accept), None
-                except Refused as refusal:
-                    outcomes[names] = str(refusal)
-        if baselines:
-            self.file.save(baselines.values())
-        for names, baseline in baselines.items():
-            self.by_pair[names].recalibrate()
-            self._good_until[names] = 0
-            structlog.get_logger().info(
-                "baseline saved", model=names[0], reference=names[1], accepted=baseline.accepted
-            )
+    def matching(self, model: str | None, reference: str | None) -> list[Names]:
+        return [
+            names for names in self.by_pair if model in (None, names[0]) and reference in (None, names[1])
+        ]
+
+    def measure(self, pairs: Iterable[Names], accept: Collection[Cause]) -> dict[Names, Baseline | Refused]:
+        outcomes: dict[Names, Baseline | Refused] = {}
+        for names in pairs:
+            try:
+                outcomes[names] = self.by_pair[names].baseline(time.time(), accept)
+            except Refused as refusal:
+                outcomes[names] = refusal
         return outcomes
 
-    def _announce(self, names: Names, verdict: Verdict) -> None:
-        before, self._verdicts[names] = self._verdicts.get(names), verdict
-        if before is None or (before.verdict, before.causes) != (verdict.verdict, verdict.causes):
-            log = structlog.get_logger().bind(model=names[0], reference=names[1])
-            say = log.warning if verdict.verdict == "drift" else log.info
-            say("verdict", verdict=verdict.verdict, causes=verdict.causes, summary=verdict.summary)
+    def use(self, baselines: Mapping[Key, Baseline]) -> None:
+        if baselines != self.baselines:
+            self.baselines = dict(baselines)
+            for names in self.by_pair:
+                self.of(names).look_up_tolerances()

@@ -31,6 +31,7 @@ _OBSERVED = {
 class Ledger:
     def __init__(self) -> None:
         self.tally = Tally()
+        self.open_requests: dict[str, int] = {}
         self._queues: dict[str, list[QueueState]] = {}
 
     def enter(self, report: Report) -> None:
@@ -41,6 +42,9 @@ class Ledger:
             if queue.pending:
                 self.tally.count_shadow(metrics.OTHER, queue.pair.reference, Reason.RELAY_LOST, queue.pending)
         self._queues[report.relay] = report.queues
+        self.open_requests[report.relay] = report.open_requests
+        if report.lost:
+            del self.open_requests[report.relay]
 
     def queues(self) -> list[QueueState]:
         """Each pair's queue, over all relays."""
@@ -59,10 +63,10 @@ class Ledger:
                 metrics.TOKEN_TIME, (result.model, metrics.PRIMARY), result.primary_token_seconds
             )
         backend = (result.model, result.reference)
-        if result.reason.outcome in ("compared", "failed"):
+        if result.reason.outcome in ("compared", "failed") and result.reason is not Reason.CIRCUIT_OPEN:
             self.tally.count(metrics.REQUESTS, (*backend, "shadow"))
-        if result.reason.outcome == "failed":
-            self.tally.count(metrics.ERRORS, (*backend, result.reason.value))
+            if result.reason.outcome == "failed":
+                self.tally.count(metrics.ERRORS, (*backend, result.reason.value))
         for check, reading in result.evidence.readings.items() if result.evidence else ():
             if check not in GRADED:
                 self.tally.count(

@@ -25,17 +25,24 @@ _MEANS = {
 }
 
 
-def status(ledger: Ledger, verdicts: Mapping[tuple[str, str], Verdict]) -> Json:
+def shadow_counts(ledger: Ledger) -> dict[str, int]:
     outcomes = dict.fromkeys(get_args(Outcome), 0)
-    reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for (model, reference, outcome, reason), (count,) in ledger.tally.rows(metrics.SHADOWS):
+    for (*_, outcome, _), (count,) in ledger.tally.rows(metrics.SHADOWS):
         outcomes[outcome] += int(count)
+    return outcomes | {"pending": sum(queue.pending for queue in ledger.queues())}
+
+
+def status(ledger: Ledger, verdicts: Mapping[tuple[str, str], Verdict]) -> Json:
+    reasons: dict[tuple[str, str], Counter[str]] = defaultdict(
+        Counter, {pair: Counter() for pair in verdicts}
+    )
+    for (model, reference, _, reason), (count,) in ledger.tally.rows(metrics.SHADOWS):
         reasons[model, reference][reason] += int(count)
     causes = {cause for verdict in verdicts.values() for cause in verdict.causes}
     return {
         "verdict": worst(verdicts.values()),
         "causes": [cause for cause in get_args(Cause) if cause in causes],
-        "shadows": outcomes | {"pending": sum(queue.pending for queue in ledger.queues())},
+        "shadows": shadow_counts(ledger),
         "pairs": [
             {
                 "model": pair[0],

@@ -27,7 +27,13 @@ class VerdictCollector(Collector):
         replica = _gauge("replica_drift", "1 for a replica that a drift is confined to.", "cause", "replica")
         tolerance = _gauge("tolerance", "The mean that a check tolerates.", "check")
         calibrated = _gauge("calibrated", "1 where a baseline applies.")
+        engine = _gauge("engine_info", "The engine and version on each side.", "side", "build")
         for pair, verdict in self._judges.verdicts().items():
+            for side, build in zip(
+                ("primary", "reference"), self._judges.by_pair[pair].key()[1:], strict=True
+            ):
+                if build:
+                    engine.add_metric((*pair, side, build), 1)
             for each in STATES:
                 state.add_metric((*pair, each), each == verdict.verdict)
             calibrated.add_metric(pair, verdict.calibrated)
@@ -38,4 +44,4 @@ class VerdictCollector(Collector):
                 since.add_metric((*pair, drift.cause), datetime.fromisoformat(drift.since).timestamp())
                 for name in drift.where.get("replica", ()):
                     replica.add_metric((*pair, drift.cause, name), 1)
-        yield from (state, share, since, replica, tolerance, calibrated)
+        yield from (state, share, since, replica, tolerance, calibrated, engine)

@@ -45,7 +45,9 @@ def limited(request: Request, tokens: int) -> Request:
 
 def exchange_of(request: Request, answer: bytes, model: str, *, streamed: bool) -> Exchange:
     body = Body(msgspec.json.encode(request.body))
-    return Exchange("", model, request.endpoint, body, Body(answer), streamed, time.time(), replica="")
+    return Exchange(
+        "", model, request.endpoint, body, Body(answer), streamed, time.time(), replica="", captured=True
+    )
 
 
 class Asker:

@@ -129,6 +129,7 @@ def _announce(console: Console, sent: int, status: Json) -> Json:
 def _offer(console: Console, url: str, admin: str) -> None:
     request = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]})
     console.print(
+        f"\nThe page, with each finding token by token: {admin}/\n"
         f"\nTry:\n  curl {admin}/api/status\n  curl {admin}/metrics\n"
         f"  curl {url}/chat/completions -H 'content-type: application/json' -d '{request}'",
         markup=False,

@@ -14,6 +14,7 @@ from backends.protocol import Backend, ServedModel
 from proxy.config.settings import DEFAULT_ROUTE, BackendSettings, Route, Settings
 from proxy.config.sources import load_settings
 from proxy.errors import StartError
+from proxy.messages import Exchange, Reason, Result
 from proxy.metrics import PRIMARY
 from proxy.offline.asking import Asker
 from proxy.offline.sides import reach
@@ -39,6 +40,12 @@ class Pairing:
         """For work that cannot be done on logged answers."""
         assert self.asker is not None
         return self.asker
+
+    async def shadow(self, exchange: Exchange) -> Result:
+        result = await self.pipeline.shadow(exchange)
+        if self.reference and result.reason is Reason.UNAUTHORIZED:
+            raise self.reference.side.error("the key is missing or wrong; name its variable with key_env")
+        return result
 
     async def greet(self) -> bool:
         """True if the primary can chat."""
@@ -84,11 +91,13 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             asker, served, models, unused = None, ServedModel(named), {}, Client(NO_PRIMARY)
             stack.push_async_callback(unused.close)
             primary = Primary(contact_with(None), unused, route, present=False)
-        pipeline, other = Pipeline(route, primary, None, Shelf(route), capture=True, findings=True), None
+        pipeline, other = Pipeline(route, primary, None, Shelf(route), quoting=True), None
         if route.references:
             side, settings = sides[-1], route.references[0]
             other = Asker(side, side.model(lambda theirs: match_model(served.name, models, theirs, settings)))
-            pinned = settings.model_copy(update={"model": other.model, "models": {}})
+            pinned = settings.model_copy(
+                update={"model": other.model, "models": {}, "tokens_per_minute": None}
+            )
             pipeline.reference = Reference(pinned, contact_with(side.backend))
         files = await pipeline.shelf.find([other.served.root if other else None, served.root])
         yield Pairing(pipeline, asker, other, files)

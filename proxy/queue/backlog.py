@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.messages import Exchange, Pair, QueueState, Reason
+from proxy.messages import Control, Exchange, QueueState, Reason
 from proxy.metrics import Tally
 from proxy.queue.interface import Load, band_of
 
@@ -36,8 +36,8 @@ class Taker:
 
 
 class Backlog:
-    def __init__(self, pair: Pair, tally: Tally, clock: Callable[[], float] = time.monotonic) -> None:
-        self.pair = pair
+    def __init__(self, control: Control, tally: Tally, clock: Callable[[], float] = time.monotonic) -> None:
+        self.control = control
         self.load = Load()
         self._tally = tally
         self._clock = clock
@@ -50,11 +50,19 @@ class Backlog:
         entry = _Entry(exchange, self._clock())
         self.load.queued += 1
         self.load.add(*entry.weight)
-        if self.load.bytes > MAX_BYTES:
+        if self.control.paused:
+            self._drop(entry, Reason.PAUSED)
+        elif self.load.bytes > MAX_BYTES:
             self._drop(entry, Reason.QUEUE_FULL)
         else:
             self._waiting.append(entry)
             self._deliver()
+
+    def steer(self, control: Control) -> None:
+        """A pause is to relieve the reference now, so what waits for it goes too."""
+        self.control = control
+        while control.paused and self._waiting:
+            self._drop(self._waiting.popleft(), Reason.PAUSED)
 
     def attach(self, taker: Taker) -> None:
         if self._taker:
@@ -70,13 +78,13 @@ class Backlog:
             while self._taken:
                 self._drop(self._taken.popitem()[1], Reason.WORKER_LOST)
 
-    def settle(self, ticket: int) -> bool:
-        """Whether the ticket was still open, so that its result is the one to count."""
+    def settle(self, ticket: int) -> Exchange | None:
+        """The exchange, if its ticket was still open, so that this result is the one to count."""
         entry = self._taken.pop(ticket, None)
         if entry:
             self._release(entry)
             self._deliver()
-        return entry is not None
+        return entry.exchange if entry else None
 
     def expire(self) -> None:
         cutoff = self._clock() - MAX_AGE_SECONDS
@@ -88,7 +96,7 @@ class Backlog:
 
     def state(self) -> QueueState:
         age = max(self._clock() - self._oldest(), 0.0)
-        return QueueState(self.pair, self.load.recording + self.load.queued, self.load.bytes, age)
+        return QueueState(self.control.pair, self.load.recording + self.load.queued, self.load.bytes, age)
 
     def _oldest(self) -> float:
         oldest = next(itertools.chain(self._taken.values(), self._waiting), None)
@@ -102,7 +110,7 @@ class Backlog:
 
     def _drop(self, entry: _Entry, reason: Reason) -> None:
         self._release(entry)
-        self._tally.count_shadow(entry.exchange.model, self.pair.reference, reason)
+        self._tally.count_shadow(entry.exchange.model, self.control.pair.reference, reason)
 
     def _release(self, entry: _Entry) -> None:
         self.load.queued -= 1

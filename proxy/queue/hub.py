@@ -8,22 +8,28 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import Any
 
-from proxy.messages import Pair, Reason, Report, Result
+import msgspec
+
+from proxy.messages import Control, Reason, Report
 from proxy.metrics import Tally
 from proxy.queue.backlog import Backlog, Taker
 from proxy.queue.link import BROKEN, Hello, Link
 
 MAX_UNREPORTED_RESULTS = 10_000
+MAX_UNREPORTED_BYTES = 64 * 1024 * 1024
 EXPIRY_INTERVAL_SECONDS = 10
 
 
 class Hub:
-    def __init__(self, path: Path, pairs: Iterable[Pair], tally: Tally) -> None:
-        self.backlogs = {pair: Backlog(pair, tally) for pair in pairs}
+    def __init__(self, path: Path, controls: Iterable[Control], tally: Tally) -> None:
+        self.backlogs = {control.pair: Backlog(control, tally) for control in controls}
         self._path = path
         self._tally = tally
-        self._results: list[Result] = []
+        self._results: list[Any] = []
+        """As the worker encoded them. Reading them would take the relay's time."""
+        self._result_bytes = 0
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -52,24 +58,26 @@ class Hub:
         backlog.attach(taker)
         try:
             while True:
-                ticket, result = await link.receive(tuple[int, Result])
-                if backlog.settle(ticket):
-                    self._keep(result)
+                ticket, result = await link.receive(tuple[int, msgspec.Raw])
+                if exchange := backlog.settle(ticket):
+                    self._keep(result, exchange.model, backlog.control.pair.reference)
         finally:
             backlog.detach(taker)
 
-    def _keep(self, result: Result) -> None:
-        if len(self._results) < MAX_UNREPORTED_RESULTS:
+    def _keep(self, result: msgspec.Raw, model: str, reference: str) -> None:
+        if len(self._results) < MAX_UNREPORTED_RESULTS and self._result_bytes < MAX_UNREPORTED_BYTES:
             self._results.append(result)
+            self._result_bytes += len(result)
         else:
-            self._tally.count_shadow(result.model, result.reference, Reason.MONITOR_BEHIND)
+            self._tally.count_shadow(model, reference, Reason.MONITOR_BEHIND)
 
     async def _answer_monitor(self, link: Link) -> None:
         while True:
-            await link.receive(None)
-            results, self._results = self._results, []
+            for control in await link.receive(list[Control]):
+                self.backlogs[control.pair].steer(control)
+            results, self._results, self._result_bytes = self._results, [], 0
             queues = [backlog.state() for backlog in self.backlogs.values()]
-            link.send(Report(self._path.name, self._tally.take(), results, queues))
+            link.send(Report(self._path.name, self._tally.take(), results, queues, self._tally.open_requests))
 
     async def _expire(self) -> None:
         while True:

@@ -1,10 +1,10 @@
 """The queue as each role sees it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
-from proxy.messages import Exchange, Pair, Report, Result
+from proxy.messages import Control, Exchange, Pair, Report, Result
 
 BANDS = 4
 
@@ -37,7 +37,7 @@ class Load:
 class Outbox(Protocol):
     """A relay's end of one pair's queue."""
 
-    pair: Pair
+    control: Control
     load: Load
 
     def offer(self, exchange: Exchange) -> None:
@@ -56,5 +56,5 @@ class Inbox(Protocol):
 class Feed(Protocol):
     """The monitor's end."""
 
-    async def collect(self) -> list[Report]:
-        """What is new, within a short time. A relay that is slow to answer is heard in a later call."""
+    async def collect(self, controls: Sequence[Control]) -> list[Report]:
+        """Hand out the controls, and give what is new. A relay that is slow is heard in a later call."""

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from proxy.messages import Exchange, Pair, Report, Result
+from proxy.messages import Control, Exchange, Pair, Report, Result
 from proxy.queue.link import BROKEN, Hello, Link
 
 RECONNECT_SECONDS = 0.1
@@ -47,18 +47,18 @@ class LocalFeed:
         self._links: dict[Path, Link] = {}
         self._asking: dict[Path, asyncio.Task[Report]] = {}
 
-    async def collect(self) -> list[Report]:
+    async def collect(self, controls: Sequence[Control]) -> list[Report]:
         for hub in self._hubs:
             if hub not in self._asking:
-                self._asking[hub] = asyncio.create_task(self._ask(hub))
+                self._asking[hub] = asyncio.create_task(self._ask(hub, controls))
         await asyncio.wait(self._asking.values(), timeout=COLLECT_SECONDS)
         return [self._asking.pop(hub).result() for hub in self._hubs if self._asking[hub].done()]
 
-    async def _ask(self, hub: Path) -> Report:
+    async def _ask(self, hub: Path, controls: Sequence[Control]) -> Report:
         try:
             if hub not in self._links:
                 self._links[hub] = await Link.open(hub, Hello())
-            self._links[hub].send(None)
+            self._links[hub].send(controls)
             report: Report = await self._links[hub].receive(Report)
         except BROKEN:
             if link := self._links.pop(hub, None):

@@ -45,6 +45,13 @@ class Relay:
         self._recorder = Recorder(tally, random.Random().random)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._tally.open_requests += 1
+        try:
+            await self._relay(scope, receive, send)
+        finally:
+            self._tally.open_requests -= 1
+
+    async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         request_id = os.urandom(12).hex()
         added = [(ID_HEADER, request_id.encode())]
@@ -53,16 +60,18 @@ class Relay:
         except ClientLeft:
             return None
         except BodyTooLarge:
+            self._tally.count(metrics.REFUSALS, ("body",))
             message = f"Driftline: the request body is over {MAX_BODY_BYTES >> 20} MiB"
             return await send_error(
                 send, 413, message, "request_too_large", *added, (b"connection", b"close")
             )
 
+        read_at = time.perf_counter()
         request = Body(body, header(scope, b"content-encoding").decode("latin-1"))
         name = model_of(request)
         route = self._routes.get(name, self._fallback)
         endpoint = _completion_endpoint(scope)
-        recording = Recording(self._recorder, route.taps if endpoint else (), request)
+        recording = Recording(self._recorder, route.taps if endpoint else (), request, name, scope["headers"])
         try:
             record = recording.add if recording.selected else None
             passage = await route.primary.forward(scope, body, receive, send, added, record)
@@ -72,6 +81,8 @@ class Relay:
 
         model = self._labels.label(name, served=200 <= passage.status < 300)
         self._count(model, endpoint, passage, started)
+        if passage.head_sent_at:
+            self._tally.observe(metrics.ADDED, (), passage.head_sent_at - read_at - passage.waited)
         if endpoint:
             exchange = functools.partial(_exchange, request_id, model, endpoint, request, passage)
             recording.finish(model, _reason_to_skip(passage) or exchange)

@@ -9,6 +9,8 @@ from proxy.bodies import MAX_SHADOWED_BYTES
 from proxy.messages import Body, Exchange, Reason
 from proxy.metrics import Tally
 from proxy.queue.interface import Outbox, band_of
+from proxy.relay.asgi import Headers
+from proxy.relay.permission import Permission
 from proxy.relay.selection import has_room
 
 MAX_RECORDED_BYTES = 256 * 1024 * 1024
@@ -19,7 +21,7 @@ class Tap:
     """One reference's claim on a route's traffic."""
 
     outbox: Outbox
-    sample: float
+    permission: Permission
 
 
 @dataclass
@@ -34,7 +36,9 @@ class Recorder:
 class Recording:
     """One request's shadows, from selection until each has been offered or counted."""
 
-    def __init__(self, recorder: Recorder, taps: Sequence[Tap], request: Body) -> None:
+    def __init__(
+        self, recorder: Recorder, taps: Sequence[Tap], request: Body, model: str, headers: Headers
+    ) -> None:
         self._recorder = recorder
         self._size = len(request.data)
         self._answer = bytearray()
@@ -42,7 +46,7 @@ class Recording:
         self._passed_over: list[tuple[Outbox, Reason]] = []
         self.selected: list[Outbox] = []
         for tap in taps:
-            if reason := self._reason_to_pass(tap):
+            if reason := tap.permission.objection(model, headers) or self._reason_to_pass(tap.outbox):
                 self._passed_over.append((tap.outbox, reason))
             else:
                 self.selected.append(tap.outbox)
@@ -69,18 +73,20 @@ class Recording:
             self._passed_over += ((outbox, ending) for outbox in self.selected)
         elif self.selected:
             exchange = ending(answer)
-            self.selected[0].offer(exchange)
-            for outbox in self.selected[1:]:
-                outbox.offer(replace(exchange, streaming_seconds=None))
+            for outbox in self.selected:
+                outbox.offer(replace(exchange, captured=exchange.ended_at < outbox.control.capture_until))
+                exchange.streaming_seconds = None
         for outbox, reason in self._passed_over:
-            self._recorder.tally.count_shadow(model, outbox.pair.reference, reason)
+            self._recorder.tally.count_shadow(model, outbox.control.pair.reference, reason)
 
-    def _reason_to_pass(self, tap: Tap) -> Reason | None:
-        if self._recorder.random() >= tap.sample:
+    def _reason_to_pass(self, outbox: Outbox) -> Reason | None:
+        if outbox.control.paused:
+            return Reason.PAUSED
+        if self._recorder.random() >= outbox.control.sample:
             return Reason.NOT_SAMPLED
         if self._size > MAX_SHADOWED_BYTES:
             return Reason.TOO_LARGE
-        return None if has_room(tap.outbox.load, self._size) else Reason.REFERENCE_BUSY
+        return None if has_room(outbox.load, self._size) else Reason.REFERENCE_BUSY
 
     def _take_answer(self) -> bytes:
         answer, self._answer = bytes(self._answer), bytearray()

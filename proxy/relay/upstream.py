@@ -34,6 +34,9 @@ class Passage:
     streamed: bool = False
     encoding: str = ""
     replica: str = ""
+    waited: float = 0
+    """Seconds from sending the request until the head of the answer had come."""
+    head_sent_at: float | None = None
     first_byte_at: float | None = None
     last_chunk: bytes = b""
     failure: Failure | None = None
@@ -131,6 +134,7 @@ async def _copy(
     passage.encoding = response.headers.get("Content-Encoding", "")
     sent = headers.for_client(response.status, response.raw_headers) + added
     await send({"type": "http.response.start", "status": response.status, "headers": sent})
+    passage.waited, passage.head_sent_at = response.waited, time.perf_counter()
     while chunk := await response.content.readany():
         await send({"type": "http.response.body", "body": chunk, "more_body": True})
         passage.first_byte_at = passage.first_byte_at or time.perf_counter()

@@ -8,11 +8,12 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from proxy.report.document import Line, Section, Table, Tone, runs_of
+from proxy.report.document import Chart, Line, Search, Section, Table, Tone, runs_of
 
 STYLES: dict[Tone, str] = {
     "plain": "",
     "dim": "dim",
+    "label": "dim",
     "strong": "bold",
     "likely": "green",
     "possible": "yellow",
@@ -35,11 +36,10 @@ def _section(section: Section, *, top: bool = False) -> Iterator[RenderableType]
         title.append(f"  {section.state}", STYLES[section.state])
     yield Padding(title, (0 if top else 1, 0, 0, 0), expand=False)
     for block in section.blocks:
-        if not isinstance(block, Section):
-            body = _table(block) if isinstance(block, Table) else _text(block)
-            yield Padding(body, (0, 0, 0, 2))
-        elif not block.folded:
-            yield from _section(block)
+        if isinstance(block, Section):
+            yield from () if block.folded else _section(block)
+        elif not isinstance(block, Chart | Search):
+            yield Padding(_table(block) if isinstance(block, Table) else _text(block), (0, 0, 0, 2))
 
 
 def _table(table: Table) -> rich.table.Table:

@@ -1,20 +1,30 @@
-"""A limit on how often something is done."""
+"""A limit on how much is done a minute."""
 
 import time
+from collections.abc import Callable
+
+UNLIMITED = 1e12
 
 
 class Budget:
     """A token bucket that holds one minute's allowance."""
 
-    def __init__(self, per_minute: float) -> None:
+    def __init__(self, per_minute: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._per_minute = self._left = per_minute
-        self._at = time.monotonic()
+        self._clock = clock
+        self._at = clock()
 
-    def spend(self) -> bool:
-        now = time.monotonic()
+    def has_room(self) -> bool:
+        now = self._clock()
         self._left = min(self._left + (now - self._at) * self._per_minute / 60, self._per_minute)
         self._at = now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
+        return self._left >= 1
+
+    def charge(self, amount: float) -> None:
+        """It may run into debt. Otherwise long prompts would never fit, and their faults go unseen."""
+        self._left -= amount
+
+    def spend(self) -> bool:
+        if room := self.has_room():
+            self.charge(1)
+        return room

@@ -16,6 +16,7 @@ from proxy.compare.scored import compare_scored
 from proxy.evidence import PASSED, Check, Evidence, Reading, SelfTest
 from proxy.finding import Finding
 from proxy.messages import Call, Comparison, Reason
+from proxy.shadow.budget import Budget
 from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import generate_case, per_token
 from proxy.shadow.prompts import Prompts
@@ -34,12 +35,13 @@ class Shadow:
     reference: Backend
     model: ServedModel
     may_score: bool
+    tokens: Budget
     finding: Finding | None = None
 
     @property
     def scoring(self) -> Scoring | None:
         if self.may_score and self.case.files and isinstance(self.reference, Scorer):
-            return Scoring(self.case, self.case.files, self.reference, self.model)
+            return Scoring(self.case, self.case.files, self.reference, self.model, self.tokens)
         return None
 
     async def compare(self, experiments: Experiments) -> tuple[Comparison, Call]:
@@ -108,7 +110,15 @@ class Shadow:
 
     async def _generate(self) -> tuple[Comparison, Call]:
         case, readings = self.case, self.evidence.readings
-        generation = await generate_case(case, self.reference, self.model)
+        expected = self.evidence.prompt_tokens + _written(case.answer)
+        self.tokens.charge(expected)
+        try:
+            generation = await generate_case(case, self.reference, self.model)
+        except Skip:  # Nothing was sent.
+            self.tokens.charge(-expected)
+            raise
+        read = generation.answer.usage.prompt_tokens or self.evidence.prompt_tokens
+        self.tokens.charge(read + _written(generation.answer) - expected)
         vocabulary = case.files.vocabulary if case.files else None
         comparison = compare_generated(case.answer, generation.answer, case.sampling, vocabulary)
         if self.finding:
@@ -128,3 +138,7 @@ class Shadow:
         first = generation.first_byte_seconds
         streaming = None if first is None else generation.seconds - first
         return comparison, Call(generation.seconds, first, per_token(streaming, generation.answer))
+
+
+def _written(answer: Answer) -> int:
+    return answer.longest * len(answer.choices)

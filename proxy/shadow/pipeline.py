@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -18,6 +19,8 @@ from proxy.compare.finding import add_prompts, lay_out
 from proxy.config.settings import NO_REFERENCE, ReferenceSettings, Route
 from proxy.evidence import Check, Evidence
 from proxy.messages import Exchange, Reason, Result
+from proxy.shadow.breaker import Breaker
+from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.comparing import Shadow
 from proxy.shadow.contact import Contact
 from proxy.shadow.experiments import Experiments
@@ -30,6 +33,7 @@ from proxy.shadow.selftest import SelfTester
 from proxy.shadow.shelf import Shelf
 from proxy.shadow.skip import Skip
 
+MAX_ID_LENGTH = 200
 # A divergence that makes it worth testing the reference again.
 DOUBTFUL = {Check.GAP: 0.03, Check.LOGPROBS: 0.03, Check.SAMPLER: 1.0}
 
@@ -50,10 +54,22 @@ class Reference:
     contact: Contact
     tester: SelfTester = field(default_factory=SelfTester)
     experiments: Experiments = field(default_factory=Experiments)
+    breaker: Breaker | None = None
     slots: asyncio.Semaphore = field(init=False)
+    tokens: Budget = field(init=False)
 
     def __post_init__(self) -> None:
         self.slots = asyncio.Semaphore(self.settings.concurrency)
+        self.tokens = Budget(self.settings.tokens_per_minute or UNLIMITED)
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Raises Skip if the reference is not to be asked now."""
+        async with self.slots:
+            if not self.tokens.has_room():
+                raise Skip(Reason.OVER_BUDGET)
+            with self.breaker.attempt() if self.breaker else contextlib.nullcontext():
+                yield
 
 
 @dataclass
@@ -64,9 +80,8 @@ class Pipeline:
     primary: Primary
     reference: Reference | None
     shelf: Shelf
-    capture: bool = False
-    findings: bool = False
-    """Whether each result comes with its exchange laid out."""
+    quoting: bool = False
+    """Whether a check may quote where two prompts differ. Never while serving: that would reach the logs."""
 
     async def warm_up(self) -> None:
         """Meet the reference and load the model's files before the first exchange needs them."""
@@ -78,13 +93,15 @@ class Pipeline:
     async def shadow(self, exchange: Exchange) -> Result:
         """Never raises: whatever happens is a result with a reason."""
         name = self.reference.settings.name if self.reference else NO_REFERENCE
-        result = Result(exchange.model, name, Reason.INTERNAL_ERROR)
+        result = Result(exchange.model, name, Reason.INTERNAL_ERROR, exchange.id)
         log = structlog.get_logger().bind(id=exchange.id, model=result.model, reference=result.reference)
         try:
             await self._fill(result, exchange)
             log.info("comparison", **msgspec.to_builtins(result.comparison), **_failed(result.evidence))
         except Skip as skip:
             result.reason, failed = skip.reason, _failed(result.evidence)
+            if skip.reason is Reason.OVER_BUDGET:  # Like sampling, it says nothing of the traffic.
+                result.evidence = result.finding = None
             if self.reference or failed:
                 log.info("shadow skipped", reason=result.reason.value, **failed)
         except errors.BackendError as error:
@@ -99,6 +116,7 @@ class Pipeline:
 
     async def _fill(self, result: Result, exchange: Exchange) -> None:
         request, answer = read_request(exchange), read_answer(exchange)
+        result.completion_id = answer.id[:MAX_ID_LENGTH]
         result.primary_token_seconds = per_token(exchange.streaming_seconds, answer)
         self.primary.overhear(request.model, exchange.replica)
         if request.has_side_effects:
@@ -124,20 +142,22 @@ class Pipeline:
             obstacle = error  # The checks that need no reference still run.
 
         case = await self._normalize(request, answer, primary, model)
-        prompts = await find_prompts(case, self.primary, primary, capture=self.capture)
+        prompts = await find_prompts(case, self.primary, primary, quoting=self.quoting)
         result.evidence = evidence = examine(exchange, case)
         if prompts:
             evidence.prompt_tokens = len(prompts.own.tokens)
             evidence.readings |= prompts.readings
-        if self.findings:
+        if exchange.captured:
             result.finding = lay_out(case)
             if prompts:
                 add_prompts(result.finding, prompts.own.tokens, prompts.shown, prompts.own.files.vocabulary)
         if not (self.reference and backend and model):
             raise obstacle
         may_score = self.reference.settings.mode == "auto"
-        shadow = Shadow(case, prompts, evidence, backend, model, may_score, result.finding)
-        async with self.reference.slots:
+        shadow = Shadow(
+            case, prompts, evidence, backend, model, may_score, self.reference.tokens, result.finding
+        )
+        async with self.reference.turn():
             await self._ask(result, shadow, self.reference, primary)
 
     async def _match(self, request: Request, primary: Backend) -> tuple[Backend, ServedModel]:

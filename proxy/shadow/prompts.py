@@ -31,7 +31,7 @@ class Prompts:
         return any(self.readings[check].value for check in unseen if check in self.readings)
 
 
-async def find_prompts(case: Case, primary: Primary, backend: Backend, *, capture: bool) -> Prompts | None:
+async def find_prompts(case: Case, primary: Primary, backend: Backend, *, quoting: bool) -> Prompts | None:
     """None where the model's files cannot make a prompt of the request."""
     if case.files is None or case.request.media:
         return None
@@ -39,7 +39,7 @@ async def find_prompts(case: Case, primary: Primary, backend: Backend, *, captur
         prompts = case.files.prompt_ids(case.request)
     except BadRequest:
         return None
-    own = Prompt(case.request, case.files, prompts[0], case.context, capture)
+    own = Prompt(case.request, case.files, prompts[0], case.context, quoting)
     # With several prompts or choices, engines differ in what they count.
     counted = case.answer.usage.prompt_tokens if len(case.answer.choices) == 1 else None
     shown = case.answer.choices[0].prompt_ids

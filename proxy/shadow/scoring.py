@@ -15,6 +15,7 @@ from proxy.compare.expectation import Expectation, Scored, combine
 from proxy.compare.free_text import leaves_text_free, within_strings
 from proxy.compare.served import Served, served_tokens
 from proxy.messages import Reason
+from proxy.shadow.budget import Budget
 from proxy.shadow.skip import Skip
 
 MAX_RESPLITS = 3
@@ -30,6 +31,7 @@ class Scoring:
     files: ModelFiles
     scorer: Scorer
     model: ServedModel
+    tokens: Budget
 
     async def choices(self, prompts: list[list[int]]) -> list[Scored]:
         """Raises Skip where the served tokens or their distribution cannot be rebuilt."""
@@ -43,6 +45,7 @@ class Scoring:
         sampling, files = self.case.sampling, self.files
         repeated = served.tokens + served.prompt[::-1] if sampling.penalized and _promotes(sampling) else []
         extra = [*dict.fromkeys([*files.end_ids, *sampling.logit_bias, *repeated])][:MAX_EXTRA_IDS]
+        self.tokens.charge(len(served.prompt) + len(served.tokens))
         scores = await self.scorer.score(
             ScoreRequest(self.model.name, served.prompt, served.tokens, extra, default_rope)
         )

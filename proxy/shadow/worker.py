@@ -11,6 +11,7 @@ from backends.spec import Child
 from proxy.config.settings import BackendSettings, ReferenceSettings, Settings
 from proxy.metrics import PRIMARY
 from proxy.queue.interface import Inbox
+from proxy.shadow.breaker import Breaker
 from proxy.shadow.contact import REFRESH_SECONDS, Contact
 from proxy.shadow.pipeline import Pipeline, Reference
 from proxy.shadow.primary import Primary
@@ -40,9 +41,7 @@ async def work(settings: Settings, child_urls: Mapping[str, str], inbox: Inbox) 
         for pair, each in settings.pairs():
             reference = _reference(each, client(each)) if each else None
             name = pair.route
-            pipeline = Pipeline(
-                settings.routes[name], primaries[name], reference, shelves[name], settings.capture
-            )
+            pipeline = Pipeline(settings.routes[name], primaries[name], reference, shelves[name])
             tasks.create_task(pipeline.warm_up())
             # Twice the concurrency, so that the next exchange is here when a slot comes free.
             window = 2 * each.concurrency if each else WINDOW_WITHOUT_REFERENCE
@@ -53,4 +52,8 @@ def _reference(settings: ReferenceSettings, client: Client) -> Reference:
     child = isinstance(settings.target, Child)
     patience = CHILD_START_SECONDS if child else settings.deadline
     find = partial(recognise, client, settings.target.engine)
-    return Reference(settings, Contact(settings.name, find, patience=patience, restarts=child))
+    return Reference(
+        settings,
+        Contact(settings.name, find, patience=patience, restarts=child),
+        breaker=Breaker(settings.name),
+    )

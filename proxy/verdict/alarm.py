@@ -6,8 +6,10 @@ the time that has passed is a supermartingale, so reaching A takes A seconds on 
 """
 
 import math
+from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from backends.sampler import Floats
 
@@ -36,47 +38,50 @@ def one_off_credit(earlier: int) -> float:
     return YEAR_SECONDS * ONE_OFF_ERROR * ONE_OFF_MIDDLE / (count * (count + 1))
 
 
-class Alarm:
-    def __init__(self, bets: int) -> None:
-        self.nats = -math.inf
-        self.ringing = False
-        self.building = False
-        self.last_at = -math.inf
-        self.peak_at = -math.inf
-        """When the evidence for a fault was last at its height."""
-        self._log_r = np.full(bets, -np.inf)
-        self._winnings = np.zeros(bets)
-        self._winning_since = np.zeros(bets)
-        self._best = 0
-        self._fall = 0.0
+class Alarm(Struct, eq=False):
+    log_r: Floats
+    winnings: Floats
+    winning_since: Floats
+    best: int = 0
+    fall: float = 0.0
+    nats: float = -math.inf
+    ringing: bool = False
+    building: bool = False
+    last_at: float = -math.inf
+    peak_at: float = -math.inf
+    """When the evidence for a fault was last at its height."""
+
+    @classmethod
+    def on(cls, bets: int) -> Self:
+        return cls(np.full(bets, -np.inf), np.zeros(bets), np.zeros(bets))
 
     @property
     def onset(self) -> float:
         """When the best bet began to win."""
-        return float(self._winning_since[self._best])
+        return float(self.winning_since[self.best])
 
     @property
     def quiet(self) -> bool:
-        return not self.ringing and self._winnings.max() < QUIET_NATS
+        return not self.ringing and self.winnings.max() < QUIET_NATS
 
     @property
     def cleared(self) -> bool:
         """The bet that suited the fault has lost for a while, which it hardly does while the fault lasts."""
-        return self.ringing and self._fall >= CLEARING_NATS
+        return self.ringing and self.fall >= CLEARING_NATS
 
     def observe(self, log_e: Floats, at: float, limit: float, weight: float = 1.0, credit: float = 0) -> None:
         """`weight` damps an observation that repeats earlier ones. It counts in full towards clearing."""
         step = credit or min(max(at - self.last_at, 1e-9), LONGEST_STEP_SECONDS)
-        if self.ringing and at > self.last_at + STALE_SECONDS and log_e[self._best] < 0:
-            self._fall = CLEARING_NATS
+        if self.ringing and at > self.last_at + STALE_SECONDS and log_e[self.best] < 0:
+            self.fall = CLEARING_NATS
         self.last_at = max(at, self.last_at)
-        self._log_r = np.logaddexp(self._log_r, math.log(step)) + weight * log_e
-        self._winning_since[self._winnings <= 0] = at
-        self._winnings = np.maximum(self._winnings + weight * log_e, 0)
+        self.log_r = np.logaddexp(self.log_r, math.log(step)) + weight * log_e
+        self.winning_since[self.winnings <= 0] = at
+        self.winnings = np.maximum(self.winnings + weight * log_e, 0)
         if self.ringing:
-            self._fall = max(self._fall + min(-log_e[self._best], CLEARING_STEP_NATS), 0.0)
-        if not self._fall:
-            self._best, self.peak_at = int(self._winnings.argmax()), self.last_at
-        self.nats = float(np.logaddexp.reduce(self._log_r)) - math.log(len(log_e))
+            self.fall = max(self.fall + min(-log_e[self.best], CLEARING_STEP_NATS), 0.0)
+        if not self.fall:
+            self.best, self.peak_at = int(self.winnings.argmax()), self.last_at
+        self.nats = float(np.logaddexp.reduce(self.log_r)) - math.log(len(log_e))
         self.ringing |= self.nats >= limit
         self.building = self.nats >= limit - BUILDING_NATS

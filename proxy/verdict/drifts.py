@@ -1,7 +1,7 @@
 """From the alarms that ring to the drifts that are reported, one for each cause."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import get_args
@@ -75,6 +75,8 @@ def _drift(
         sentence=_sentence(
             explanation, share, where, "the requests" if watch.one_off else f"checked traffic since {began}"
         ),
+        claim=f"The primary {explanation.claim}. {explanation.certainty}.",
+        advice=explanation.next_step,
         severity="severe" if explanation.severe else "mild",
         share=round(share, 3),
         since=began,
@@ -104,10 +106,17 @@ def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Ite
             records = [record for record in records if not confined.isdisjoint(parts_of(record.evidence))]
 
 
+def places_of(where: Mapping[str, list[str]]) -> list[str]:
+    return [_PLACES[dimension].format(" and ".join(values)) for dimension, values in where.items()]
+
+
+def percent(share: float) -> str:
+    return f"{share:.{0 if share >= 0.01 else 1}%}"
+
+
 def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], whole: str) -> str:
-    places = "".join(
-        ", " + _PLACES[dimension].format(" and ".join(values)) for dimension, values in where.items()
+    severity = "severe" if explanation.severe else "mild"
+    extent = ", ".join(
+        [f"This is {severity} and has affected {percent(share)} of {whole}", *places_of(where)]
     )
-    severity, percent = "severe" if explanation.severe else "mild", f"{share:.{0 if share >= 0.01 else 1}%}"
-    extent = f"This is {severity} and has affected {percent} of {whole}{places}"
     return f"The primary {explanation.claim}. {extent}. {explanation.certainty}. {explanation.next_step}"

@@ -1,10 +1,10 @@
 """The cause behind a check that each exchange passes or fails."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from backends.parameters import Parameter
-from proxy.evidence import SHORTEST_CONTEXT, Cause, Check, Reading
+from proxy.evidence import SHORTEST_CONTEXT, Cause, Check, Evidence, Reading
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.rules import PROMPT, RULES
 
@@ -25,7 +25,7 @@ def explain_check(check: Check, records: Sequence[Record]) -> Explanation:
     cause = _cause_of_miscount(readings) if check is Check.PROMPT_LENGTH and failed else rule.cause
     detail, advice = example.detail, ""
     if check is Check.PARAMETERS:
-        detail, advice = describe_parameters(differing_parameters(records))
+        detail, advice = describe_parameters(differing_parameters(each.evidence for each in records))
     frequent = len(failed) >= SEVERE_SHARE * len(records) or check is Check.CORRUPTION
     return Explanation(
         cause,
@@ -39,9 +39,9 @@ def explain_check(check: Check, records: Sequence[Record]) -> Explanation:
     )
 
 
-def differing_parameters(records: Sequence[Record]) -> list[Parameter]:
+def differing_parameters(evidence: Iterable[Evidence]) -> list[Parameter]:
     """The latest example of each parameter that the engine is known to treat otherwise than intended."""
-    rows = (row for record in records for row in record.evidence.parameters if row.differs)
+    rows = (row for each in evidence for row in each.parameters if row.differs)
     return list({row.name: row for row in rows}.values())
 
 

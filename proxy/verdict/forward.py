@@ -121,7 +121,7 @@ def _lead_of_sampler(
 
 def _describe_sampler(fit: _Fit, tolerances: Tolerances) -> tuple[str, str, bool]:
     best, reported = fit.best(SAMPLERS), HYPOTHESES.index(Hypothesis("reported"))
-    rows = differing_parameters(fit.records)
+    rows = differing_parameters(each.evidence for each in fit.records)
     if rows and fit.nats[reported] >= max(fit.nats[best] - LEAD_NATS, LEAD_NATS):
         facts, advice = describe_parameters(rows)
         return (

@@ -1,11 +1,13 @@
 """The verdict on one model and reference, from the results of its shadows."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from proxy.evidence import Cause, Check, Evidence, SelfTest, TrafficClass
+from msgspec import Struct
+
+from proxy.evidence import Cause, Check, Evidence, Readings, SelfTest, TrafficClass
 from proxy.messages import Reason, Result
 from proxy.verdict.alarm import STALE_SECONDS
 from proxy.verdict.assurance import RECENT, Assurance, assure
@@ -35,46 +37,64 @@ class Refused(Exception):
     """A baseline cannot be made now. The message says why."""
 
 
+class Memory(Struct):
+    """All that a judge knows, apart from its records."""
+
+    watch: Watch
+    fingerprints: list[str] = []
+    changed_at: float = 0.0
+    primary: str = ""
+    self_test: SelfTest | None = None
+    failures: int = 0
+    lag: float = 0.0
+    last_reason: Reason | None = None
+    recorded: int = 0
+    """How many records there have ever been."""
+
+
 class Judge:
     def __init__(self, model: str, baselines: Baselines, *, one_off: bool = False) -> None:
-        self.watch = Watch(one_off=one_off)
+        self.memory = Memory(Watch(one_off=one_off))
+        self.records: deque[Record] = deque(maxlen=REMEMBERED)
         self.tolerances = Tolerances()
         self._model = model
         self._baselines = baselines
-        self._records: deque[Record] = deque(maxlen=REMEMBERED)
-        self._fingerprints: deque[str] = deque(maxlen=KNOWN_FINGERPRINTS)
-        self._changed_at = 0.0
-        self._primary = ""
-        self._self_test: SelfTest | None = None
-        self._failures = 0
-        self._lag = 0.0
-        self._last_reason: Reason | None = None
 
-    def enter(self, result: Result, pairs: int = 1, now: float = 0) -> None:
-        """`pairs` is how many judges share the one false alarm a year."""
-        compared = result.reason.outcome == "compared"
-        if compared or (result.reason.outcome == "failed" and result.reason is not Reason.REJECTED):
-            self._failures, self._last_reason = 0 if compared else self._failures + 1, result.reason
-        elif result.reason is Reason.NO_REFERENCE:
-            self._last_reason = result.reason
+    def resume(self, memory: Memory, records: Iterable[Record]) -> None:
+        self.memory = memory
+        self.records.extend(records)
+        self.look_up_tolerances()
+
+    def enter(self, result: Result, pairs: int = 1, now: float = 0) -> Readings:
+        """Gives the readings that counted. `pairs` is how many judges share the one false alarm a year."""
+        memory, reason = self.memory, result.reason
+        compared = reason.outcome == "compared"
+        if compared or (reason.outcome == "failed" and reason not in (Reason.REJECTED, Reason.CIRCUIT_OPEN)):
+            memory.failures, memory.last_reason = 0 if compared else memory.failures + 1, reason
+        elif reason is Reason.NO_REFERENCE:
+            memory.last_reason = reason
         if evidence := result.evidence:
             self._note_engines(evidence)
-            self.observe(evidence, pairs, compared=compared)
-            self._lag = max(now - evidence.at, 0)
-        elif (traffic := _UNSEEN.get(result.reason)) and self._records:
-            self._records.append(
-                Record(Evidence(at=self._records[-1].evidence.at, traffic=traffic), {}, False)
-            )
+            memory.lag = max(now - evidence.at, 0)
+            return self.observe(evidence, pairs, compared=compared)
+        if (traffic := _UNSEEN.get(reason)) and self.records:
+            self._record(Record(Evidence(at=self.records[-1].evidence.at, traffic=traffic), {}, False))
+        return {}
 
-    def observe(self, evidence: Evidence, pairs: int = 1, *, compared: bool) -> None:
+    def observe(self, evidence: Evidence, pairs: int = 1, *, compared: bool) -> Readings:
         void = self._void_checks()
         readings = {c: each for c, each in self.tolerances.readings(evidence).items() if c not in void}
         readings = self.watch.observe(evidence, readings, self.tolerances, pairs)
-        self._records.append(Record(evidence, readings, compared))
+        self._record(Record(evidence, readings, compared))
+        return readings
+
+    @property
+    def watch(self) -> Watch:
+        return self.memory.watch
 
     @property
     def self_test_problem(self) -> str | None:
-        return self._self_test.problem if self._self_test else None
+        return self.memory.self_test.problem if self.memory.self_test else None
 
     def verdict(self, now: float) -> Verdict:
         blind = self._why_blind(now)
@@ -85,7 +105,7 @@ class Judge:
             and self._is_fresh(alarm.last_at, now)
             and not (blind and check in NEED_THE_REFERENCE)
         ]
-        drifts = find_drifts(self.watch, ringing, self._records, self.tolerances)
+        drifts = find_drifts(self.watch, ringing, self.records, self.tolerances)
         assurance = self.assurance()
         building = [
             check for check, _, a in self.watch.each() if a.building and self._is_fresh(a.last_at, now)
@@ -125,7 +145,7 @@ class Judge:
         signatures = set(earlier.template_signatures if earlier else ())
         for each in evidence if "template" in verdict.causes else ():
             signatures.update(*(reading.signatures for reading in each.readings.values()))
-        model, primary, reference = self._key()
+        model, primary, reference = self.key()
         return Baseline(
             model=model,
             primary=primary,
@@ -139,11 +159,24 @@ class Judge:
     def recalibrate(self) -> None:
         """Start again from the baseline that has just been saved."""
         onset = self._onset()
-        self._look_up_tolerances()
+        self.look_up_tolerances()
         self.watch.forget(Check)
-        kept = [record for record in self._records if record.evidence.at >= onset]
-        self._records.clear()
-        self._records.extend(replace(each, readings=self.tolerances.readings(each.evidence)) for each in kept)
+        kept = [record for record in self.records if record.evidence.at >= onset]
+        self.records.clear()
+        for each in kept:
+            self._record(replace(each, readings=self.tolerances.readings(each.evidence)))
+
+    def look_up_tolerances(self) -> None:
+        model, primary, reference = self.key()
+        baseline = self._baselines((model, primary, reference)) or self._baselines(
+            (ANY_NAME, primary, reference)
+        )
+        if baseline is not self.tolerances.baseline:
+            self.tolerances = tolerances_of(baseline) if baseline else Tolerances()
+
+    def _record(self, record: Record) -> None:
+        self.records.append(record)
+        self.memory.recorded += 1
 
     def _onset(self) -> float:
         ringing = (alarm.onset for *_, alarm in self.watch.each() if alarm.ringing)
@@ -151,57 +184,50 @@ class Judge:
 
     def _is_fresh(self, at: float, now: float) -> bool:
         """Time in the backlog of a slow reference does not count."""
-        return self.watch.one_off or now - self._lag - at < STALE_SECONDS
+        return self.watch.one_off or now - self.memory.lag - at < STALE_SECONDS
 
     def _note_engines(self, evidence: Evidence) -> None:
+        memory = self.memory
         # Some engines leave the fingerprint out of streams.
-        if evidence.fingerprint or not self._primary:
-            self._primary = evidence.build
-        if evidence.fingerprint and evidence.fingerprint not in self._fingerprints:
-            self._changed_at = evidence.at if self._fingerprints and not self.watch.one_off else 0
-            self._fingerprints.append(evidence.fingerprint)
-        if (test := evidence.self_test) and test != self._self_test:
+        if evidence.fingerprint or not memory.primary:
+            memory.primary = evidence.build
+        if evidence.fingerprint and evidence.fingerprint not in memory.fingerprints:
+            memory.changed_at = evidence.at if memory.fingerprints and not self.watch.one_off else 0
+            memory.fingerprints = [*memory.fingerprints, evidence.fingerprint][-KNOWN_FINGERPRINTS:]
+        if (test := evidence.self_test) and test != memory.self_test:
             # What a broken or another reference said is no evidence about the primary.
-            self._changed_at = evidence.at if self._self_test else self._changed_at
-            self._self_test = test
+            memory.changed_at = evidence.at if memory.self_test else memory.changed_at
+            memory.self_test = test
             self.watch.forget(NEED_THE_REFERENCE | self._void_checks())
-        self._look_up_tolerances()
+        self.look_up_tolerances()
 
     def _void_checks(self) -> frozenset[Check]:
-        if self._self_test is None:
+        if self.memory.self_test is None:
             return NEED_THE_REFERENCE
         # The model's files usually come from the reference too.
-        return NEED_THE_REFERENCE | PROMPT if self._self_test.problem else frozenset()
+        return NEED_THE_REFERENCE | PROMPT if self.memory.self_test.problem else frozenset()
 
-    def _look_up_tolerances(self) -> None:
-        model, primary, reference = self._key()
-        baseline = self._baselines((model, primary, reference)) or self._baselines(
-            (ANY_NAME, primary, reference)
-        )
-        if baseline is not self.tolerances.baseline:
-            self.tolerances = tolerances_of(baseline) if baseline else Tolerances()
-
-    def _key(self) -> tuple[str, str, str]:
-        test = self._self_test
-        return self._model, self._primary, f"{test.build} {test.model}".strip() if test else ""
+    def key(self) -> tuple[str, str, str]:
+        test = self.memory.self_test
+        return self._model, self.memory.primary, f"{test.build} {test.model}".strip() if test else ""
 
     def _since_last_change(self) -> list[Record]:
-        cleared, changed = self.watch.healthy_since, self._changed_at
+        cleared, changed = self.watch.healthy_since, self.memory.changed_at
         return [
             record
-            for record in self._records
+            for record in self.records
             if record.evidence.at > cleared and record.evidence.at >= changed
         ]
 
     def _why_blind(self, now: float) -> str | None:
         """Why nothing can be said now that depends on the reference."""
-        if self._last_reason is Reason.NO_REFERENCE:
+        if self.memory.last_reason is Reason.NO_REFERENCE:
             return "There is no reference, so only the checks that need none are run."
-        if self._failures >= FAILURES_TO_BE_DOWN:
-            return f"The reference is failing ({self._last_reason})."
+        if self.memory.failures >= FAILURES_TO_BE_DOWN:
+            return f"The reference is failing ({self.memory.last_reason})."
         if self.self_test_problem:
             return f"The reference fails its self-test: {self.self_test_problem}."
-        if self._records and not self._is_fresh(self._records[-1].evidence.at, now):
+        if self.records and not self._is_fresh(self.records[-1].evidence.at, now):
             return f"Nothing has been compared for {STALE_SECONDS // 60} minutes."
         return None
 
@@ -211,13 +237,15 @@ class Judge:
         verdict.parameters = max(
             reversed(tables), key=lambda rows: any(row.differs for row in rows), default=()
         )
-        if (rows := differing_parameters(recent)) and "sampling" not in verdict.causes:
+        if (
+            rows := differing_parameters(each.evidence for each in recent)
+        ) and "sampling" not in verdict.causes:
             verdict.notes.append(f"By the primary's own account, {describe_parameters(rows)[0]}.")
         if any(row.intended_from == "unknown" for row in verdict.parameters):
             verdict.notes.append("The model's files were not found; name them with --model.")
-        if self._self_test and self._self_test.build == self._primary != "openai":
-            verdict.notes.append(f"Both sides run {self._primary}, so a bug in it would go unseen.")
-        if self._changed_at and verdict.verdict == "inconclusive":
+        if self.memory.self_test and self.memory.self_test.build == self.memory.primary != "openai":
+            verdict.notes.append(f"Both sides run {self.memory.primary}, so a bug in it would go unseen.")
+        if self.memory.changed_at and verdict.verdict == "inconclusive":
             verdict.notes.append("An engine has changed, so the evidence from before does not count.")
         seeded = [record.evidence.source for record in recent if record.evidence.seeded]
         if len(set(seeded)) < len(seeded) / 2:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from backends.parameters import Parameter
 from proxy.evidence import Cause, Check
+from proxy.verdict.rules import FORWARD
 
 State = Literal["ok", "inconclusive", "drift"]
 STATES: tuple[State, ...] = ("ok", "inconclusive", "drift")
@@ -16,6 +17,9 @@ STATES: tuple[State, ...] = ("ok", "inconclusive", "drift")
 class Drift(Struct, kw_only=True):
     cause: Cause
     sentence: str
+    claim: str
+    """What the primary does, and how sure the cause is. `sentence` has this and the next too."""
+    advice: str
     severity: Literal["mild", "severe"]
     share: float
     """Of the exchanges that were checked since it began."""
@@ -25,6 +29,11 @@ class Drift(Struct, kw_only=True):
     where: dict[str, list[str]]
     """The replicas, prompt lengths or kinds of delivery that it is confined to."""
     checks: list[Check]
+
+    @property
+    def symptoms(self) -> set[Check]:
+        """The checks in which single exchanges may show it."""
+        return {*self.checks, *(FORWARD if FORWARD.intersection(self.checks) else ())}
 
 
 class Verdict(Struct, kw_only=True):

@@ -1,9 +1,10 @@
 """One pair's detectors: an alarm for each check, on all its traffic and on each part of it."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from backends.sampler import Floats
 from proxy.evidence import Check, Evidence, Reading, Readings
@@ -57,18 +58,18 @@ def share_of_budget(part: Part, parts: int, pairs: int) -> float:
     return 1 / (pairs * len(Check) * 2 * (1 if part == ALL else parts - 1))
 
 
-class Watch:
-    def __init__(self, *, one_off: bool = False) -> None:
-        """A `one_off` run has an end: its errors are bounded by run and not by time, and nothing clears."""
-        self.one_off = one_off
-        self._observed = 0
-        self._latest = -math.inf
-        self._corrupt_share = 0.0
-        self.alarms: dict[Check, dict[Part, Alarm]] = {check: {} for check in Check}
-        self.healthy_since = 0.0
-        """When the last fault that has cleared was last seen."""
-        self._parts: dict[Part, _Presence] = {}
-        self._seen: OrderedDict[int, int] = OrderedDict()
+class Watch(Struct, kw_only=True):
+    one_off: bool = False
+    """The run has an end: its errors are bounded by run and not by time, and nothing clears."""
+    alarms: dict[Check, dict[Part, Alarm]] = field(default_factory=lambda: {check: {} for check in Check})
+    parts: dict[Part, _Presence] = {}
+    observed: int = 0
+    latest: float = -math.inf
+    corrupt_share: float = 0.0
+    healthy_since: float = 0.0
+    """When the last fault that has cleared was last seen."""
+    seen: dict[int, int] = {}
+    """How often each identity and source has come, the most recent last."""
 
     def each(self) -> Iterator[tuple[Check, Part, Alarm]]:
         return ((check, *item) for check, alarms in self.alarms.items() for item in alarms.items())
@@ -79,12 +80,12 @@ class Watch:
     def forget(self, checks: Iterable[Check]) -> None:
         for check in checks:
             self.alarms[check].clear()
-        self._seen.clear()
+        self.seen.clear()
 
     def observe(self, evidence: Evidence, readings: Readings, tolerances: Tolerances, pairs: int) -> Readings:
         """Returns the readings that nothing masked."""
         parts = self._admit(parts_of(evidence))
-        weight, self._latest = self._weight(evidence), max(self._latest, evidence.at)
+        weight, self.latest = self._weight(evidence), max(self.latest, evidence.at)
         masked = set(FORWARD - {Check.LOGPROBS} if self._is_rare_corruption(readings) else ())
         for check, rule in RULES.items():
             passed = check in readings and check not in FORWARD and not readings[check].value
@@ -97,18 +98,18 @@ class Watch:
                 is_fact = RULES[check].certain or reading.confirmed
                 log_e = bets_on(check, reading, evidence, tolerances)
                 for part in parts:
-                    limit = threshold(share_of_budget(part, len(self._parts), pairs))
+                    limit = threshold(share_of_budget(part, len(self.parts), pairs))
                     if self.one_off and RULES[check].decisive and reading.value and reading.confirmed:
                         limit = -math.inf
                     self._enter(check, part, log_e, evidence.at, limit, 1 if is_fact else weight)
-        self._observed += 1
+        self.observed += 1
         return readings
 
     def _is_rare_corruption(self, readings: Readings) -> bool:
         if (reading := readings.get(Check.CORRUPTION)) is None:
             return False
-        self._corrupt_share += (1 - CORRUPT_MEMORY) * (reading.value - self._corrupt_share)
-        return bool(reading.value) and self._corrupt_share < CORRUPT_OFTEN
+        self.corrupt_share += (1 - CORRUPT_MEMORY) * (reading.value - self.corrupt_share)
+        return bool(reading.value) and self.corrupt_share < CORRUPT_OFTEN
 
     def _masks(self, check: Check, parts: Iterable[Part]) -> bool:
         return any(
@@ -117,13 +118,13 @@ class Watch:
 
     def _current(self, check: Check, parts: Iterable[Part]) -> Iterator[Alarm]:
         alarms = filter(None, map(self.alarms[check].get, parts))
-        return (each for each in alarms if self.one_off or self._latest - each.last_at < STALE_SECONDS)
+        return (each for each in alarms if self.one_off or self.latest - each.last_at < STALE_SECONDS)
 
     def _enter(self, check: Check, part: Part, log_e: Floats, at: float, limit: float, weight: float) -> None:
         alarms = self.alarms[check]
-        alarm = alarms.get(part) or alarms.setdefault(part, Alarm(len(log_e)))
+        alarm = alarms.get(part) or alarms.setdefault(part, Alarm.on(len(log_e)))
         rang = any(each.ringing for each in alarms.values())
-        alarm.observe(log_e, at, limit, weight, self.one_off and one_off_credit(self._observed))
+        alarm.observe(log_e, at, limit, weight, self.one_off and one_off_credit(self.observed))
         if alarm.ringing and not rang:
             for masked in RULES[check].masks:
                 self.alarms[masked].clear()
@@ -138,22 +139,22 @@ class Watch:
             related = other == check or {other, check} <= FORWARD
             if related and alarm.building and not alarm.ringing and part in (ALL, where):
                 del self.alarms[other][where]
-        self._seen.clear()
+        self.seen.clear()
 
     def _admit(self, parts: tuple[Part, ...]) -> tuple[Part, ...]:
-        now = self._observed
+        now = self.observed
         for part in parts:
-            first, _, times = self._parts.pop(part, (now, now, 0))
-            self._parts[part] = _Presence(first, now, times + 1)
-        replicas = [part for part in self._parts if part.dimension == "replica"]
+            first, _, times = self.parts.pop(part, (now, now, 0))
+            self.parts[part] = _Presence(first, now, times + 1)
+        replicas = [part for part in self.parts if part.dimension == "replica"]
         if len(replicas) > 1:
             ringing = {part for _, part, alarm in self.each() if alarm.ringing}
             # Replacing a replica is a usual way to mend it, and the new one has another address.
-            leaving = [part for part in replicas if part in ringing and self._parts[part].is_over(now)]
+            leaving = [part for part in replicas if part in ringing and self.parts[part].is_over(now)]
             if len(replicas) - len(leaving) > MAX_REPLICAS:
                 leaving.append(min(replicas[:-1], key=lambda part: part in ringing))
             for part in leaving:
-                del self._parts[part]
+                del self.parts[part]
                 for alarms in self.alarms.values():
                     alarms.pop(part, None)
         return parts
@@ -167,10 +168,10 @@ class Watch:
         return SEED_DECAY**earlier if evidence.seeded else max(CHAT_DECAY**earlier, CHAT_FLOOR)
 
     def _count(self, key: int) -> int:
-        earlier = self._seen.pop(key, 0)
-        self._seen[key] = min(earlier + 1, 1000)
-        if len(self._seen) > REMEMBERED:
-            self._seen.popitem(last=False)
+        earlier = self.seen.pop(key, 0)
+        self.seen[key] = min(earlier + 1, 1000)
+        if len(self.seen) > REMEMBERED:
+            del self.seen[next(iter(self.seen))]
         return earlier
 
 

@@ -15,6 +15,7 @@ from tests.support.running import SMOL, until
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "driftline-engines"
 PROMTOOL = HOME / "prometheus/usr/bin/promtool"
+COMPOSE = HOME / "compose/bin/docker-compose"
 VLLM_ENVIRONMENT = {
     "PATH": f"{HOME / 'vllm/bin'}{os.pathsep}{os.environ['PATH']}",
     "VLLM_CPU_KVCACHE_SPACE": "2",
@@ -83,14 +84,30 @@ def ollama(*modelfile):
             yield url
 
 
+class Prometheus:
+    def __init__(self, url):
+        self.url = url
+
+    def ask(self, path, **parameters):
+        reply = httpx.get(f"{self.url}/api/v1/{path}", params=parameters)
+        assert reply.status_code == 200, reply.text
+        return reply.json()["data"]
+
+    def __call__(self, expression):
+        return next((float(row["value"][1]) for row in self.ask("query", query=expression)["result"]), None)
+
+
 @contextlib.contextmanager
-def prometheus(target):
-    """Scrape `target` every second, and give a function that runs a query."""
+def prometheus(target, rules=()):
+    """Scrape `target` and evaluate the rules every second."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         job = {"job_name": "driftline", "static_configs": [{"targets": [target.removeprefix("http://")]}]}
+        every = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config = Path(folder, "prometheus.yml")
-        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        config.write_text(
+            json.dumps({"global": every, "scrape_configs": [job], "rule_files": [*map(str, rules)]})
+        )
         command = [
             HOME / "prometheus/usr/bin/prometheus",
             f"--config.file={config}",
@@ -98,9 +115,4 @@ def prometheus(target):
             f"--web.listen-address={LOOPBACK}:{port}",
         ]
         with server(command, port, "/-/ready") as url:
-
-            def query(expression):
-                reply = httpx.get(url + "/api/v1/query", params={"query": expression}).raise_for_status()
-                return next((float(row["value"][1]) for row in reply.json()["data"]["result"]), None)
-
-            yield query
+            yield Prometheus(url)

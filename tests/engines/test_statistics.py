@@ -41,7 +41,7 @@ def seconds_between_alarms(evidence, check, per_second, tolerances):
                 )
             if detectors is None:
                 detectors = watch.Watch()
-                detectors.alarms[check][watch.ALL] = fresh = watch.Alarm(
+                detectors.alarms[check][watch.ALL] = fresh = watch.Alarm.on(
                     len(watch.bets_on(check, each.readings[check], each, tolerances))
                 )
                 fresh.last_at = now

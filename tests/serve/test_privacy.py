@@ -33,7 +33,10 @@ def test_promise_6_secrets_reach_no_log_metric_or_file_and_headers_no_reference(
     assert proxy.settled(18, 120)["scored"] == 2
 
     files = [path for folder in (tmp_path, proxy.folder) for path in folder.rglob("*") if path.is_file()]
-    published = [proxy.admin.get(path).content for path in ("/metrics", "/api/status")]
+    published = [
+        proxy.admin.get(path).content
+        for path in ("/metrics", "/api/status", "/", "/api/findings", "/api/captures")
+    ]
     assert proxy.log_path in files
     assert not [text for text in (*published, *(path.read_bytes() for path in files)) if b"secret-in" in text]
     assert all(json.loads(line) for line in proxy.log.splitlines())

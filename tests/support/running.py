@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import httpx
@@ -105,6 +106,14 @@ class Serve(Command):
 
         pairs = until(reasons, seconds)
         return {name: sum(pair.get(name, 0) for pair in pairs) for pair in pairs for name in pair}
+
+    def send(self, count, **fields):
+        """Greedy requests that all differ. Gives the status once their shadows have ended."""
+        total = sum(self.status()["shadows"].values())
+        for _ in range(count):
+            self.post(chat(f"#{uuid.uuid4().int}", temperature=0) | fields)
+        self.settled(total + count)
+        return self.status()
 
     def comparisons(self, count):
         """The logged comparisons, in the order that they ended."""

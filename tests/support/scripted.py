@@ -99,6 +99,21 @@ def says(text):
     return script
 
 
+def with_logprobs(text, rival_gap=5.0):
+    """A script whose every token has "?" as its runner-up."""
+    entries = [
+        {
+            "token": word,
+            "logprob": -0.5,
+            "top_logprobs": [{"token": word, "logprob": -0.5}, {"token": "?", "logprob": -0.5 - rival_gap}],
+        }
+        for word in text
+    ]
+    answer = whole_answer(text)
+    answer["choices"][0]["logprobs"] = {"content": entries}
+    return lambda seen, wire: wire.reply(answer)
+
+
 def hangs(seen, wire):
     wire.wait_for_close()
 

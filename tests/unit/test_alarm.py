@@ -43,7 +43,7 @@ def test_no_bet_on_a_mean_wins_at_the_tolerance_whatever_the_distribution(amount
 @pytest.mark.parametrize("per_second", [0.3, 3, 30])
 def test_at_the_very_tolerance_false_alarms_are_as_far_apart_as_promised_at_any_rate(per_second):
     random, apart = np.random.default_rng(0), 30
-    alarm, alarms, now = Alarm(4), 0, 0.0
+    alarm, alarms, now = Alarm.on(4), 0, 0.0
     alarm.last_at = now
     for pause, hit in zip(
         random.exponential(1 / per_second, 40_000), random.random(40_000) < 0.1, strict=True
@@ -51,7 +51,7 @@ def test_at_the_very_tolerance_false_alarms_are_as_far_apart_as_promised_at_any_
         now += pause
         alarm.observe(bets.on_rate(hit, 0.1), now, math.log(apart))
         if alarm.ringing:
-            alarm, alarms = Alarm(4), alarms + 1
+            alarm, alarms = Alarm.on(4), alarms + 1
             alarm.last_at = now
     assert alarms > 0
     assert apart <= now / alarms < 10 * apart

@@ -1,8 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from proxy import metrics
-from proxy.messages import Body, Exchange, Pair, Reason, Report
+from proxy.config.settings import Settings
+from proxy.messages import Body, Control, Exchange, Pair, Reason, Report
 from proxy.metrics import Tally
 from proxy.monitor.ledger import Ledger
 from proxy.monitor.status import status
@@ -11,6 +13,9 @@ from proxy.queue.backlog import Backlog, Taker
 from proxy.queue.interface import Load
 from proxy.relay import selection
 from proxy.relay.handoff import MAX_RECORDED_BYTES, Recorder, Recording, Tap
+from proxy.relay.permission import Permission
+
+ANYTHING = Permission(Settings(routes={"route": {"primary": "http://primary"}}), None)
 
 
 class World:
@@ -19,14 +24,14 @@ class World:
     def __init__(self):
         self.now = 0
         self.tally = Tally()
-        self.backlog = Backlog(Pair("route", "reference"), self.tally, lambda: self.now)
+        self.backlog = Backlog(Control(Pair("route", "reference")), self.tally, lambda: self.now)
         self.recorder = Recorder(self.tally, lambda: 0.0)
         self.recordings, self.tickets, self.settled = [], [], 0
         self.taker = None
 
     def begin(self, size=10):
         request = Body(bytes(size))
-        recording = Recording(self.recorder, [Tap(self.backlog, 1.0)], request)
+        recording = Recording(self.recorder, [Tap(self.backlog, ANYTHING)], request, "m", [])
         recording.add(b"answer")
         self.recordings.append((recording, request))
 
@@ -54,7 +59,10 @@ class World:
             self.backlog.detach(self.taker)
 
     def settle(self):
-        self.settled += bool(self.tickets) and self.backlog.settle(self.tickets.pop(0))
+        self.settled += bool(self.tickets and self.backlog.settle(self.tickets.pop(0)))
+
+    def toggle_pause(self):
+        self.backlog.steer(replace(self.backlog.control, paused=not self.backlog.control.paused))
 
     def wait(self):
         self.now += limits.MAX_AGE_SECONDS + 1
@@ -65,6 +73,7 @@ class World:
 
 
 STEPS = ["begin", "begin_long", "answer", "break_off", "start_worker", "kill_worker", "settle", "wait"]
+STEPS += ["toggle_pause"]
 
 
 @given(st.lists(st.sampled_from(STEPS), max_size=80))

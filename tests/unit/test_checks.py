@@ -93,9 +93,9 @@ def test_max_tokens_must_be_kept_to_unless_the_context_ends_first(prompt, writte
     assert failed(None, {"max_tokens": 64}, choice, Usage(prompt, written)) == ["length_limit"] * checks
 
 
-def prompt_of(files, content="Tell me of secret foxes.", context=None, capture=False):
+def prompt_of(files, content="Tell me of secret foxes.", context=None, quoting=False):
     request = request_of(content)
-    return Prompt(request, files, files.prompt_ids(request)[0], context, capture)
+    return Prompt(request, files, files.prompt_ids(request)[0], context, quoting)
 
 
 def test_another_prompt_is_put_down_to_one_stage_with_the_place_where_it_parts(smol_files):
@@ -115,7 +115,7 @@ def test_another_prompt_is_put_down_to_one_stage_with_the_place_where_it_parts(s
 
 
 def test_capturing_also_quotes_the_difference(smol_files):
-    prompt = prompt_of(smol_files, capture=True)
+    prompt = prompt_of(smol_files, quoting=True)
     assert prompt.compare(prompt.tokens[:-1])["template"].detail.endswith("('\\n' against '')")
 
 

@@ -29,7 +29,7 @@ class Prompt:
     tokens: list[int]
     context: int | None
     """The primary's."""
-    capture: bool = False
+    quoting: bool = False
 
     def check(self, shown: list[int] | None, counted: int | None) -> Readings:
         """`shown` is the primary's prompt and `counted` its length, each where the primary gave it."""
@@ -104,7 +104,7 @@ class Prompt:
             f"the prompts part after token {start} of {len(ours)}, {place}, "
             f"where the model has {_tokens(len(our_part))} and the primary {len(their_part)}"
         )
-        return where + f" ({self._excerpt(our_part)} against {self._excerpt(their_part)})" * self.capture
+        return where + f" ({self._excerpt(our_part)} against {self._excerpt(their_part)})" * self.quoting
 
     def _place(self, offset: int) -> str:
         prompt, end = self._text(self.tokens), 0

@@ -12,7 +12,6 @@ import msgspec
 from backends.request import Request, request_of
 from proxy.config.settings import ReferenceSettings, Route
 from proxy.errors import StartError
-from proxy.monitor.baselines import BaselineFile
 from proxy.offline.asking import estimated_tokens, limited
 from proxy.offline.check import probes, snapshot
 from proxy.offline.check.contrasts import Contraster
@@ -25,6 +24,8 @@ from proxy.offline.pairing import NO_PRIMARY, Pairing, contact_with, paired
 from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable
 from proxy.shadow.pipeline import Reference
 from proxy.shadow.shelf import EmptyShelf
+from proxy.store import baselines
+from proxy.store.database import prepare
 from proxy.verdict.baseline import Acceptable
 from proxy.verdict.judge import Refused
 
@@ -75,7 +76,7 @@ class Options:
 class CheckCommand:
     route: Route
     options: Options
-    baselines: BaselineFile
+    data_dir: Path
     terminal: Terminal = field(default_factory=Terminal)
     _run: Run | None = None
     _groups: list[probes.Group] = field(default_factory=list)
@@ -84,6 +85,9 @@ class CheckCommand:
         options = self.options
         options.refuse_conflicts(self.route)
         check_writable(options.html, options.save_snapshot)
+        if options.save_baseline:
+            prepare(self.data_dir, required=True)
+        self._baselines = baselines.read_from(self.data_dir)
         self._against = snapshot.Recorded(options.against) if options.against else None
         self._logged = (
             _of_one_model(read_exchanges(options.exchanges), self.route) if options.exchanges else []
@@ -107,7 +111,7 @@ class CheckCommand:
                 if options.save_snapshot:
                     notes.append(save_snapshot(run, options.save_snapshot))
                 if options.save_baseline:
-                    notes.append(save_baseline(run, self.baselines, options.accept))
+                    notes.append(save_baseline(run, self.data_dir, self._baselines, options.accept))
             except Refused as error:
                 notes.append(refusal := f"Not saved: {error}".rstrip(".") + ".")
         rows = len(self._requests or self._logged)
@@ -129,7 +133,7 @@ class CheckCommand:
             if self._against:
                 _compare_with(self._against, pairing)
             model = pairing.asker.model if pairing.asker else named
-            tally = Tally(model, self.baselines.baselines.get)
+            tally = Tally(model, self._baselines.get)
             thorough = options.thorough or bool(options.save_snapshot or options.accept)
             self._run = run = Run(pairing, tally, self.terminal.progress, options.parallel, thorough)
             run.against, run.recording = self._against, [] if options.save_snapshot else None

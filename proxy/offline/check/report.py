@@ -130,7 +130,7 @@ def document_of(outcome: Outcome) -> Section:
         ),
         *(Section(f"Finding: {_title(each)}", stages(each), folded=True) for each in outcome.findings),
     ]
-    head = Table((), [[[Text(name, "dim")], value] for name, value in facts.items() if value])
+    head = Table.of_facts(facts)
     return Section("driftline check", [head, *(each for each in sections if each.blocks)], verdict.verdict)
 
 

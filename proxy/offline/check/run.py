@@ -174,9 +174,7 @@ class Run:
         return second
 
     async def _shadow(self, exchange: Exchange) -> Result:
-        result, reference = await self.pairing.pipeline.shadow(exchange), self.pairing.reference
-        if reference and result.reason is Reason.UNAUTHORIZED:
-            raise reference.side.error("the key is missing or wrong; name its variable with key_env")
+        result = await self.pairing.shadow(exchange)
         self.mishaps.shadowed(result.reason)
         return result
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from proxy.monitor.baselines import BaselineFile
+from proxy.errors import StartError
 from proxy.offline.check.run import Run
 from proxy.offline.check.snapshot import snapshot_text
 from proxy.offline.terminal import write
+from proxy.store import baselines
+from proxy.store.database import FIGURES, opened
 from proxy.verdict.assurance import FEWEST_EXCHANGES
-from proxy.verdict.baseline import ANY_NAME, Acceptable
+from proxy.verdict.baseline import ANY_NAME, Acceptable, Baseline
 from proxy.verdict.judge import Refused
 
 
@@ -30,7 +32,9 @@ def save_snapshot(run: Run, path: Path) -> str:
     return f"A snapshot of {len(entries)} answers is in {path}."
 
 
-def save_baseline(run: Run, file: BaselineFile, accept: Sequence[Acceptable]) -> str:
+def save_baseline(
+    run: Run, data_dir: Path, known: dict[baselines.Key, Baseline], accept: Sequence[Acceptable]
+) -> str:
     if run.unfinished:
         raise Refused(run.unfinished)
     judge, asker = run.tally.judge, run.pairing.asker
@@ -38,9 +42,11 @@ def save_baseline(run: Run, file: BaselineFile, accept: Sequence[Acceptable]) ->
     if asker and asker.side.backend.dialect.takes_any_name and len(asker.side.backend.models) == 1:
         baseline = msgspec.structs.replace(baseline, model=ANY_NAME)
     try:
-        file.save([baseline])
-    except OSError as error:
-        raise Refused(f"{file.path}: {error.strerror}") from error
+        with opened(data_dir) as store:
+            baselines.save(store, [baseline])
+    except StartError as error:
+        raise Refused(error) from error
+    known[baseline.key] = baseline
     if run.tally.verdict.drifts:  # They were all accepted.
         judge.recalibrate()
-    return f"The baseline is in {file.path}."
+    return f"The baseline is in {data_dir / FIGURES}."

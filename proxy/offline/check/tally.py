@@ -8,12 +8,11 @@ from proxy.finding import Finding
 from proxy.messages import Reason, Report, Result
 from proxy.monitor.ledger import Ledger
 from proxy.verdict.judge import Baselines, Judge
+from proxy.verdict.oddity import TELLING_NATS, odd_readings
 from proxy.verdict.rules import FORWARD
 from proxy.verdict.verdict import Verdict
 
 FINDINGS_KEPT = 3
-# Some other sampler explains an answer this much better.
-TELLING_NATS = 3.0
 
 
 class Tally:
@@ -30,7 +29,7 @@ class Tally:
     def enter(self, result: Result, group: str) -> None:
         self.reasons[result.reason] += 1
         self.ledger.enter(Report("", results=[result]))
-        odd = self._odd_readings(result.evidence) if result.evidence else {}
+        odd = self._odd(result.evidence) if result.evidence else {}
         failed = [check for check in odd if check not in GRADED]
         checked = result.reason.outcome == "compared" or result.reason is Reason.NO_REFERENCE
         self.count(group, checked=checked, failed=bool(failed))
@@ -52,7 +51,7 @@ class Tally:
     def wants_more_like(self, evidence: Evidence) -> bool:
         """Whether the exchange hints at a fault that has not been named yet."""
         named = {check for drift in self.verdict.drifts if not drift.rivals for check in drift.checks}
-        hints = set(self._odd_readings(evidence))
+        hints = set(self._odd(evidence))
         if evidence.draws and not evidence.draws.greedy and max(evidence.draws.fits) > TELLING_NATS:
             hints.add(Check.SAMPLER)
         return bool(hints - named - (FORWARD if named & FORWARD else set()))
@@ -79,11 +78,5 @@ class Tally:
         checks = checks or [check for check in self._worst if check not in GRADED]
         return list({id(each): each for check in checks for _, each in self._worst[check]}.values())
 
-    def _odd_readings(self, evidence: Evidence) -> Readings:
-        tolerances = self.judge.tolerances
-        # One healthy sampled answer is often beyond the tolerance of their mean.
-        limits = {**tolerances.limits, Check.SAMPLER: 0.5, Check.NOISE: 0.1, Check.MISSED_END: 1}
-        readings = tolerances.readings(evidence).items()
-        return {
-            check: each for check, each in readings if each.value > (limits[check] if check in GRADED else 0)
-        }
+    def _odd(self, evidence: Evidence) -> Readings:
+        return odd_readings(self.judge.tolerances.readings(evidence), self.judge.tolerances)

@@ -17,12 +17,19 @@ from proxy.offline.pairing import Pairing, paired
 from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable, write
 from proxy.report import stages
 from proxy.report.document import Line, Run, Section, Table
+from proxy.report.stored import Stored
 
 
-def request_from(prompt: str | None, path: Path | None, changes: Sequence[str]) -> Request:
-    if (prompt is None) == (path is None):
-        raise StartError("give either a PROMPT or --request FILE")
+def request_from(
+    prompt: str | None, path: Path | None, stored: Stored | None, changes: Sequence[str]
+) -> Request:
     body: Json = {"messages": [{"role": "user", "content": prompt}]}
+    if stored:
+        if not stored.findings:
+            raise StartError(
+                "--id: its request was not captured, or has expired, so it cannot be asked again"
+            )
+        body = stored.findings[0].request
     if path:
         first, *others = read_requests(path, bare={})
         if others and any(each.prompting != first.prompting for each in others):
@@ -90,9 +97,7 @@ def _as_json(inquiry: Inquiry, conclusion: Conclusion) -> Json:
 
 def _document(inquiry: Inquiry, conclusion: Conclusion, sides: dict[str, str]) -> Section:
     shown, greedy = (each.finding if each else None for each in (inquiry.shown, inquiry.greedy))
-    blocks: list[Line | Table | Section] = [
-        Table((), [[[Run(name, "dim")], value] for name, value in sides.items()])
-    ]
+    blocks: list[Line | Table | Section] = [Table.of_facts(sides)]
     blocks += [[Run(note, "dim")] for note in inquiry.notes]
     if shown:
         blocks += [*stages.before_the_answer(shown), stages.answer(shown)]

@@ -9,7 +9,7 @@ from proxy.evidence import Cause, Check
 from proxy.messages import Reason, Result
 from proxy.offline.explain.inquiry import Inquiry, OwnWay
 from proxy.report.stages import written
-from proxy.verdict.exact import describe_parameters
+from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.rules import RULES
 from proxy.verdict.single import NEAR_TIE_NATS, assess
 from proxy.verdict.verdict import State
@@ -49,7 +49,7 @@ def conclude(inquiry: Inquiry, *, interrupted: bool) -> Conclusion:
     if found.faults:
         sentences = [f"The primary {each.claim}. {each.certainty}. {each.next_step}" for each in found.faults]
         conclusion = Conclusion("drift", sentences, causes)
-        rows = list({row.name: row for each in evidence for row in each.parameters if row.differs}.values())
+        rows = differing_parameters(evidence)
         if rows and "sampling" not in causes:
             sentences.append(f"Apart from that, {describe_parameters(rows)[0]}.")
         if set(causes) <= {"sampling", "stop", "decoding", "structure", "tokenizer"} and _model_agrees(

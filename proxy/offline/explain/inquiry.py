@@ -84,7 +84,7 @@ class Inquiry:
         async def shadow(request: Request, *, evidence: bool = True) -> Result:
             with blaming(asker.side):
                 exchange = (await asker.ask(request, evidence=evidence)).exchange
-            return await pairing.pipeline.shadow(exchange)
+            return await pairing.shadow(exchange)
 
         parameters = await _parameters(self.request, asker, pairing)
         self.intended, request = parameters.intended, self.request
@@ -97,8 +97,6 @@ class Inquiry:
             )
         progress("Asking the primary, and the reference about its answer")
         self.as_sent = await shadow(request, evidence=False)
-        if self.as_sent.reason is Reason.UNAUTHORIZED:
-            raise reference.side.error("the key is missing or wrong; name its variable with key_env")
         served = self.as_sent.finding.answer if self.as_sent.finding else None
         self.own_ways.append(
             OwnWay(f"the primary ({asker.side.backend.dialect.name})", parameters.effective, served)

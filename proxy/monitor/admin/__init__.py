@@ -1,0 +1,1 @@
+"""What the admin port answers: metrics, the API and the page."""

@@ -1,0 +1,119 @@
+"""The monitor's main loop: reports in, verdicts out, and the store kept up to date."""
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+from typing import NoReturn
+
+import structlog
+
+from proxy import metrics
+from proxy.config.settings import Settings
+from proxy.messages import Control, Report
+from proxy.monitor.judges import Judges
+from proxy.monitor.keeper import Keeper
+from proxy.monitor.ledger import Ledger
+from proxy.monitor.setups import Names
+from proxy.monitor.splits import Splits
+from proxy.queue.interface import Feed
+from proxy.store import controls
+from proxy.store.history import Change
+from proxy.verdict.verdict import Verdict
+
+COLLECT_SECONDS = 0.25
+KEEP_SECONDS = 1.0
+
+
+class Monitor:
+    def __init__(self, settings: Settings, feed: Feed) -> None:
+        self.settings = settings
+        self.controls = settings.controls()
+        self.ledger = Ledger()
+        self.splits = Splits()
+        self.judges = Judges(self._note_verdict)
+        self.keeper = Keeper(settings, self.judges, self.ledger.tally)
+        self._feed = feed
+        self._turn = asyncio.Lock()
+        self._last_changes: dict[Names, Change] = {}
+        self._attributed: dict[Names, object] = {}
+        self._writing: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        keeper = self.keeper
+        with keeper.tolerating():
+            stored = await keeper.disk.use(partial(controls.read, settings=keeper.setups.controls))
+            self.controls = stored or self.controls
+        self._last_changes = await keeper.restore()
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep())
+            while True:
+                await self._collect()
+                await asyncio.sleep(COLLECT_SECONDS)
+
+    async def catch_up(self) -> None:
+        """Take in all that has happened. A new verdict is stored before it is shown, so a crash keeps it."""
+        await self._collect()
+        self.judges.verdicts()
+        if self.keeper.journal.changes or (self._writing and not self._writing.done()):
+            await self.write()
+
+    async def write(self) -> None:
+        """Waits only so long for the disk."""
+        for _ in range(1 + bool(self._writing and not self._writing.done())):
+            if not self._writing or self._writing.done():
+                self._writing = asyncio.create_task(self.keeper.write())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.shield(self._writing), KEEP_SECONDS)
+
+    async def steer(self, changed: list[Control]) -> None:
+        """The controls apply though they cannot be stored."""
+        self.controls, keeper = changed, self.keeper
+        await self._collect()
+        with keeper.tolerating():
+            await keeper.disk.use(partial(controls.save, settings=keeper.setups.controls, controls=changed))
+
+    async def _keep(self) -> NoReturn:
+        while True:
+            self.judges.verdicts()  # So that a change is logged though nobody asks.
+            await self.write()
+            await self.keeper.tidy()
+            await asyncio.sleep(KEEP_SECONDS)
+
+    async def _collect(self) -> None:
+        async with self._turn:
+            for report in await self._feed.collect(self.controls):
+                self._enter(report)
+
+    def _enter(self, report: Report) -> None:
+        journal, pair_of, now = self.keeper.journal, self.keeper.setups.pair, time.time()
+        for (name, labels), row in report.counts.items():
+            if name == metrics.SHADOWS.name:
+                journal.add(pair_of((labels[0], labels[1])), now, labels[-1], times=row[0])
+        self.ledger.enter(report)
+        for result in report.results:
+            names = result.model, result.reference
+            standing = self.judges.enter(result)
+            journal.enter(pair_of(names), result, standing, now)
+            if result.evidence:
+                self.splits.enter(names, result.evidence, is_finding=standing.check is not None)
+            if standing.check:
+                self.ledger.tally.count(metrics.FINDINGS, (*names, standing.check.value))
+
+    def _note_verdict(self, names: Names, verdict: Verdict) -> None:
+        journal, pair, last = (
+            self.keeper.journal,
+            self.keeper.setups.pair(names),
+            self._last_changes.get(names),
+        )
+        if last is None or (last.verdict, last.causes) != (verdict.verdict, verdict.causes):
+            self._last_changes[names] = Change(time.time(), verdict.verdict, verdict.causes, verdict.summary)
+            journal.changes.append((pair, self._last_changes[names]))
+            log = structlog.get_logger().bind(model=names[0], reference=names[1])
+            say = log.warning if verdict.verdict == "drift" else log.info
+            say("verdict", verdict=verdict.verdict, causes=verdict.causes, summary=verdict.summary)
+        if (named := [(each.cause, each.checks) for each in verdict.drifts]) != self._attributed.get(names):
+            self._attributed[names] = named
+            journal.drifts += ((pair, drift) for drift in verdict.drifts)

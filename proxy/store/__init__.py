@@ -1,0 +1,1 @@
+"""What is kept on disk: SQLite, under `--data-dir`. docs/store.md gives the format."""

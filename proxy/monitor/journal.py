@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 from sqlite3 import Connection
 
 from proxy.evidence import Cause, Check, Evidence
@@ -69,8 +68,7 @@ class Journal:
     def write_findings(self, store: Connection) -> None:
         findings.add(store, self.entries)
         for pair, drift in self.drifts:
-            since = datetime.fromisoformat(drift.since).timestamp()
-            findings.attribute(store, pair, since, drift.symptoms, drift.cause)
+            findings.attribute(store, pair, drift.onset, drift.symptoms, drift.cause)
 
 
 def _likely_cause(check: Check) -> Cause:

@@ -109,7 +109,10 @@ class Monitor:
             self._last_changes.get(names),
         )
         if last is None or (last.verdict, last.causes) != (verdict.verdict, verdict.causes):
-            self._last_changes[names] = Change(time.time(), verdict.verdict, verdict.causes, verdict.summary)
+            since = min((drift.onset for drift in verdict.drifts), default=None)
+            self._last_changes[names] = Change(
+                time.time(), verdict.verdict, verdict.causes, verdict.summary, since
+            )
             journal.changes.append((pair, self._last_changes[names]))
             log = structlog.get_logger().bind(model=names[0], reference=names[1])
             say = log.warning if verdict.verdict == "drift" else log.info

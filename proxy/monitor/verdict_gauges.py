@@ -1,7 +1,6 @@
 """Verdicts as Prometheus metrics."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -41,7 +40,7 @@ class VerdictCollector(Collector):
                 tolerance.add_metric((*pair, check), self._judges.by_pair[pair].tolerances.limits[check])
             for drift in verdict.drifts:
                 share.add_metric((*pair, drift.cause, drift.severity), drift.share)
-                since.add_metric((*pair, drift.cause), datetime.fromisoformat(drift.since).timestamp())
+                since.add_metric((*pair, drift.cause), drift.onset)
                 for name in drift.where.get("replica", ()):
                     replica.add_metric((*pair, drift.cause, name), 1)
         yield from (state, share, since, replica, tolerance, calibrated, engine)

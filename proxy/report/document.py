@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from proxy.verdict.verdict import State
 
-Tone = Literal["plain", "dim", "label", "strong", "likely", "possible", "unlikely", "wrong"] | State
+Tone = Literal["plain", "dim", "label", "code", "strong", "likely", "possible", "unlikely", "wrong"] | State
 # Controls, and the marks that turn the direction of the text around them.
 _UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
 _DIRECTIONS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}

@@ -26,9 +26,13 @@ class Plot:
     def y(self, value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (value - self.low) / (self.high - self.low), 1)
 
-    def is_beyond(self, value: float) -> bool:
-        band = self.chart.tolerated
-        return band is not None and not band[0] <= value <= band[1]
+    def is_beyond(self, at: float, value: float) -> bool:
+        """During a drift. At other times a point of a few answers strays by chance, and is no alarm."""
+        band, drifting = (
+            self.chart.tolerated,
+            any(start <= at for start, end in self.chart.marked if at <= end),
+        )
+        return drifting and band is not None and not band[0] <= value <= band[1]
 
     @property
     def levels(self) -> list[tuple[float, str]]:

@@ -8,9 +8,9 @@ from typing import Self
 from backends.request import Json
 from proxy.evidence import GRADED, Cause, Check, Reading
 from proxy.finding import Finding
-from proxy.report.document import Block, Line, Run, Section, Table
+from proxy.report.document import Block, Line, Section, Table
 from proxy.report.stages import stages
-from proxy.report.words import moment
+from proxy.report.words import moment, prose
 from proxy.store.content import Content
 from proxy.store.findings import CAUSES, Entry
 from proxy.verdict.exact import describe_parameters
@@ -114,10 +114,10 @@ def _conclusion(entry: Entry) -> str:
 
 
 def _blocks(entry: Entry, finding: Finding | None) -> list[Block]:
-    blocks: list[Block] = [[Run(_conclusion(entry), "strong")], Table.of_facts(dict(_facts(entry)))]
+    blocks: list[Block] = [prose(_conclusion(entry), "strong"), Table.of_facts(dict(_facts(entry)))]
     if finding:
         return [*blocks, *stages(finding)]
-    return [*blocks, [Run(_NO_CONTENT if entry.check else "Only findings are ever captured.", "dim")]]
+    return [*blocks, prose(_NO_CONTENT if entry.check else "Only findings are ever captured.", "dim")]
 
 
 def _facts(entry: Entry) -> Iterator[tuple[str, Line]]:

@@ -14,6 +14,7 @@ STYLES: dict[Tone, str] = {
     "plain": "",
     "dim": "dim",
     "label": "dim",
+    "code": "cyan",
     "strong": "bold",
     "likely": "green",
     "possible": "yellow",

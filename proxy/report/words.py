@@ -1,7 +1,9 @@
-"""Times and addresses, as reports write them."""
+"""Times, addresses and sentences, as reports write them."""
 
 from datetime import UTC, datetime
 from urllib.parse import urlencode
+
+from proxy.report.document import Run, Tone
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
@@ -20,3 +22,8 @@ def ago(seconds: float) -> str:
 
 def address(path: str, **query: object) -> str:
     return f"{path}?{urlencode({name: value for name, value in query.items() if value is not None})}"
+
+
+def prose(sentence: str, tone: Tone = "plain") -> list[Run]:
+    """One of Driftline's own, in which backticks enclose what is to be typed."""
+    return [Run(text, "code" if index % 2 else tone) for index, text in enumerate(sentence.split("`"))]

@@ -39,6 +39,8 @@ class Change(Struct, frozen=True):
     verdict: State
     causes: list[Cause]
     summary: str
+    since: float | None = None
+    """When the drift began, which is before it was found."""
 
 
 Sums = Mapping[tuple[int, int, str], list[float]]

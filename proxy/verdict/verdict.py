@@ -1,6 +1,7 @@
 """What is said of one model and reference. `/api/status` shows these as they are."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,10 @@ class Drift(Struct, kw_only=True):
     where: dict[str, list[str]]
     """The replicas, prompt lengths or kinds of delivery that it is confined to."""
     checks: list[Check]
+
+    @property
+    def onset(self) -> float:
+        return datetime.fromisoformat(self.since).timestamp()
 
     @property
     def symptoms(self) -> set[Check]:

@@ -61,7 +61,7 @@ def test_the_page_goes_from_empty_to_healthy_to_drifting_and_users_text_stays_te
     assert all(word in page.inner_text("main") for word in ("Act now", "Since", "Where", "Why", "What to do"))
     assert page.locator("svg circle.beyond").count() > 0
 
-    page.click("text=unexplained: 21")
+    page.click("text=21 for unexplained")
     assert page.locator("tr a").count() == 21
     page.fill("input", reply.headers["x-driftline-id"])
     page.click("button")

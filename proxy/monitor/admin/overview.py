@@ -13,7 +13,7 @@ from proxy.monitor.monitor import Monitor
 from proxy.monitor.setups import Names
 from proxy.monitor.status import shadow_counts
 from proxy.report.document import Block, Line, Run, Section
-from proxy.report.words import address, moment
+from proxy.report.words import address, moment, prose
 from proxy.store.history import SPANS
 from proxy.verdict.verdict import STATES, Verdict, worst
 
@@ -79,7 +79,7 @@ def _notices(monitor: Monitor, now: float) -> Iterator[Line]:
     if paused := [each for each in monitor.controls if each.paused]:
         yield [
             Run(f"Shadowing is paused{some(paused)}. ", "inconclusive"),
-            Run("`POST /api/resume` ends that."),
+            *prose("`POST /api/resume` ends that."),
         ]
     for each, configured in zip(monitor.controls, monitor.settings.controls(), strict=True):
         if each.sample != configured.sample:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from sqlite3 import Connection
 
 from proxy.config.settings import NO_REFERENCE
@@ -14,7 +13,7 @@ from proxy.monitor.admin.findings import table
 from proxy.monitor.journal import FINDINGS
 from proxy.monitor.setups import Names
 from proxy.report.document import Block, Chart, Line, Run, Section, Table
-from proxy.report.words import address, ago, moment
+from proxy.report.words import address, ago, moment, prose
 from proxy.store import findings, history
 from proxy.store.findings import CAUSES, MOST_COUNTED, Entry
 from proxy.store.history import SPANS, Change, Span, Sum
@@ -65,17 +64,13 @@ def section_of(
     now: float,
 ) -> Section:
     model, reference = names
-    blocks: list[Block] = [_drift(each, now) for each in verdict.drifts] or [verdict.summary]
+    blocks: list[Block] = [_drift(each, now) for each in verdict.drifts] or [prose(verdict.summary)]
     if verdict.accepted:
         blocks.append([Run(f"Accepted as intended: {', '.join(verdict.accepted)}.", "dim")])
-    blocks += ([Run(note, "dim")] for note in verdict.notes)
+    blocks += (prose(note, "dim") for note in verdict.notes)
     if past:
-        choices = [run for each in spans for run in (Run("  "), each)]
         blocks += [
-            Section(
-                f"The last {past.span.words}",
-                [[Run("Show:", "dim"), *choices], *_charts(past, tolerances, now)],
-            ),
+            Section(f"The last {past.span.words}", [*_charts(past, tolerances, now), _key(past, spans)]),
             Section("Coverage", list(_coverage(past))),
             Section("Findings", list(_findings(names, past))),
             Section("Earlier verdicts", [_changes(past.changes)], folded=True),
@@ -87,30 +82,32 @@ def section_of(
 
 
 def _drift(drift: Drift, now: float) -> Table:
-    since = datetime.fromisoformat(drift.since).timestamp()
     harm = f"{percent(drift.share)} of the checked answers are affected."
     places = places_of(drift.where)
     where = "Only " + ", ".join(places) if places else "Not confined to one replica or kind of request"
+    replicas = " and ".join(drift.where.get("replica", ()))
+    first_aid = f"Take {replicas} out of service. " * bool(replicas and drift.severity == "severe")
     rows: dict[str, Line] = {
         "Cause": [Run(drift.cause, "drift")],
         "Harm": [Run(f"{drift.severity.capitalize()}. ", "strong"), Run(harm)],
-        "Since": f"{moment(since)}, {ago(now - since)}.",
+        "Since": f"{moment(drift.onset)}, {ago(now - drift.onset)}.",
         "Where": where + ".",
-        "Why": drift.claim,
-        "What to do": [Run(drift.advice, "strong")],
+        "Why": prose(drift.claim),
+        "What to do": prose(first_aid + drift.advice, "strong"),
     }
     return Table.of_facts(rows)
 
 
 def _charts(past: Past, tolerances: Tolerances, now: float) -> Iterator[Chart]:
-    start = now - past.span.seconds
-    ends = [now, *(change.at for change in past.changes)]
-    drifting = [
-        (each.at, end) for each, end in zip(past.changes, ends, strict=False) if each.verdict == "drift"
-    ]
+    first = min((rows[0].start for rows in past.series.values()), default=now)
+    start = max(now - past.span.seconds, min(first, now - 10 * past.span.step))
+    ends = zip(past.changes, [now, *(change.at for change in past.changes)], strict=False)
+    drifting = [(each.since, end) for each, end in ends if each.since]
 
     def means(name: str) -> list[tuple[float, float]]:
-        return [(each.start + past.span.step / 2, each.total / each.times) for each in past.series[name]]
+        return [
+            (min(each.start + past.span.step, now), each.total / each.times) for each in past.series[name]
+        ]
 
     for check, title in _CHARTS.items():
         if check in past.series:
@@ -119,6 +116,12 @@ def _charts(past: Past, tolerances: Tolerances, now: float) -> Iterator[Chart]:
             yield Chart(title, means(check), (start, now), band, drifting)
     if FINDINGS in past.series:
         yield Chart("Answers that stand out", means(FINDINGS), (start, now), None, drifting, "{:.0%}")
+
+
+def _key(past: Past, spans: Sequence[Run]) -> Line:
+    choices = [Run(each.text, "strong") if SPANS[each.text] is past.span else each for each in spans]
+    key = Run("Green is what the mean may be, and red the time of a drift.  Show the last", "dim")
+    return [key, *(run for each in choices for run in (Run("  "), each))]
 
 
 def _coverage(past: Past) -> Iterator[Line]:
@@ -142,7 +145,7 @@ def _findings(names: Names, past: Past) -> Iterator[Block]:
     runs = []
     for cause, count in past.counts.items():
         link = address("findings", model=names[0], reference=names[1], cause=cause)
-        runs += [Run(f"{cause}: {count:,}" + " or more" * (count == MOST_COUNTED), link=link), Run("   ")]
+        runs += [Run(f"{count:,}{' or more' * (count == MOST_COUNTED)} for {cause}", link=link), Run("   ")]
     if not any(each.drifting for each in past.latest):
         runs.append(Run("A healthy primary has an odd answer now and then.", "dim"))
     yield runs
@@ -151,6 +154,6 @@ def _findings(names: Names, past: Past) -> Iterator[Block]:
 
 def _changes(changes: Sequence[Change]) -> Table:
     rows: list[list[Line]] = [
-        [moment(each.at), [Run(each.verdict, each.verdict)], each.summary] for each in changes
+        [moment(each.at), [Run(each.verdict, each.verdict)], prose(each.summary)] for each in changes
     ]
     return Table(("From", "Verdict", ""), rows)

@@ -76,6 +76,8 @@ class _LibraryHandler(logging.Handler):
 def _locate_exception(_logger: object, _level: str, event: EventDict) -> EventDict:
     """Give an exception's type and place. Its message may quote a prompt."""
     if isinstance(error := event.pop("exc_info", None), BaseException):
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
         frames = traceback.extract_tb(error.__traceback__)[-6:]
         event["exception"] = type(error).__name__
         event["at"] = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames]

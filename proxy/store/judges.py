@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import methodcaller
 from sqlite3 import Connection
 from typing import Any
 
@@ -33,7 +34,9 @@ def snapshot(pair: int, names: tuple[str, str], judge: Judge, saved: int) -> Sna
     """`saved` is how many of its records, ever, the store has had."""
     memory, records = judge.memory, judge.records
     # `seen` is large, and holds hashes that would mean nothing to another worker process.
-    data = msgpack.encode(replace(memory, watch=replace(memory.watch, seen={})), enc_hook=np.ndarray.tolist)
+    data = msgpack.encode(
+        replace(memory, watch=replace(memory.watch, seen={})), enc_hook=methodcaller("tolist")
+    )
     new = itertools.islice(records, max(len(records) - (memory.recorded - saved), 0), None)
     return Snapshot(pair, names, data, memory.recorded, len(records), list(new))
 

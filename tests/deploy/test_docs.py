@@ -12,16 +12,19 @@ from proxy.messages import Reason
 ROOT = Path(__file__).parents[2]
 
 
-def first_cells(page, heading=""):
-    text = (ROOT / "docs" / page).read_text().partition(heading or "\n")[2]
-    cells = re.findall(r"^\| (.*?) \|", text, re.MULTILINE)
+def first_cells(page):
+    """The names in the first column of a page's tables. Outcomes and log events have other headings."""
+    tables = re.findall(
+        r"^\| (?:Name|Setting) \|.*?\n(?!\|)", (ROOT / "docs" / page).read_text(), re.M | re.S
+    )
+    cells = re.findall(r"^\| (.*?) \|", "".join(tables), re.MULTILINE)
     return {name for cell in cells for name in re.findall(r"`([\w:]+)`", cell)}
 
 
 def test_the_docs_list_every_metric_and_no_other(scripted, serve):
     page = serve("--primary", scripted().url).admin.get("/metrics").text
     served = set(re.findall(r"^# TYPE driftline_(\w+)", page, re.MULTILINE))
-    assert served == first_cells("metrics.md") - first_cells("metrics.md", "## Recording rules")
+    assert served == {name for name in first_cells("metrics.md") if ":" not in name}
     files = [*FOLDER.iterdir(), ROOT / "deploy/prometheus/rules.yaml"]
     used = {name for path in files for name in re.findall(r"driftline_(\w+)", path.read_text())}
     assert {name.removesuffix("_bucket") for name in used} <= served

@@ -82,7 +82,8 @@ def test_promise_5_every_shadow_is_pending_or_counted_once_whatever_happens(step
     for step in steps:
         getattr(world, step)()
         begun += step.startswith("begin")
-        assert world.ended() + world.backlog.state().pending == begun
+        passed_over = sum(not recording.selected for recording, _ in world.recordings)
+        assert world.ended() + world.backlog.state().pending + passed_over == begun
     while world.recordings:
         world.answer()
     for _ in range(3):

@@ -38,7 +38,8 @@ def test_a_judge_that_is_stored_and_read_at_every_step_says_what_one_in_memory_d
         (1, {"gap": 0.2}),
         (3, {"gap": None, "reason": Reason.TIMEOUT}),
         (12, {"gap": 0.2}),
-        (60, {"gap": 0}),
+        (8, {"gap": 0}),
+        (52, {"gap": 0}),
         (9, {"template": wrong}),
     ]
     seen = set()

@@ -196,6 +196,8 @@ def explain(
     if stored is not None:
         found = recall(stored, load_data_dir({"data_dir": data_dir, "config": config}, os.environ))
         if not (changes or repro or (primary and found.findings)):
+            if primary:
+                print("Its request was not captured, so nothing is asked again. As stored:", file=sys.stderr)
             return show(found, as_json=as_json, page=html)
     asked = request_from(prompt, request, found, changes or [])
     flags = {"primary": primary, "reference": reference, "model": model, "config": config, "route": route}

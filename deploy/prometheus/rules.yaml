@@ -48,7 +48,7 @@ groups:
             , on replica {{ .Labels.replica }}
             {{- end }}.
             {{ end -}}
-            The page at http://{{ $labels.instance }}/ says why, and what to do.
+            The page on the admin port says why, and what to do.
           runbook: docs/runbook.md#driftlineseveredrift
 
       - alert: DriftlineMildDrift
@@ -79,7 +79,7 @@ groups:
         annotations:
           summary: >-
             {{ $labels.model }} has traffic, but has had no verdict against {{ $labels.reference }} for 30 minutes.
-          description: A fault may go unseen. The page at http://{{ $labels.instance }}/ says why.
+          description: A fault may go unseen. The page on the admin port says why.
           runbook: docs/runbook.md#driftlineblind
 
       - alert: DriftlineNotScraped

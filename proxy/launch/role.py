@@ -36,7 +36,7 @@ async def _monitor(order: Order) -> None:
     from proxy.monitor.monitor import Monitor
 
     monitor = Monitor(order.plan.settings, LocalFeed(order.plan.hubs))
-    await monitor.start()
+    await monitor.restore()
     server = HttpServer(create_app(monitor), socket.socket(fileno=order.listener))
     on_stop_signal(server.stop)
     async with asyncio.TaskGroup() as tasks:

@@ -68,7 +68,7 @@ class Journal:
     def write_findings(self, store: Connection) -> None:
         findings.add(store, self.entries)
         for pair, drift in self.drifts:
-            findings.attribute(store, pair, drift.onset, drift.symptoms, drift.cause)
+            findings.attribute(store, pair, drift)
 
 
 def _likely_cause(check: Check) -> Cause:

@@ -14,6 +14,7 @@ from proxy.verdict.judge import Judge, Refused
 from proxy.verdict.oddity import stands_out
 from proxy.verdict.rules import FORWARD
 from proxy.verdict.verdict import Verdict
+from proxy.verdict.watch import is_within
 
 # A verdict also ages while nothing happens.
 RECONSIDER_SECONDS = 10
@@ -50,9 +51,12 @@ class Judges:
             return Standing()
         judge = self.of(names)
         readings = judge.enter(result, pairs=len(self.by_pair), now=time.time())
-        drifts = self._verdicts[names].drifts if names in self._verdicts else ()
+        if not evidence:
+            return Standing()
+        known = self._verdicts[names].drifts if names in self._verdicts else ()
+        drifts = [drift for drift in known if is_within(evidence, drift.where)]
         causes = {check: drift.cause for drift in drifts for check in drift.symptoms}
-        check = stands_out(readings, evidence.draws if evidence else None, judge.tolerances, causes)
+        check = stands_out(readings, evidence.draws, judge.tolerances, causes)
         return Standing(not FORWARD.isdisjoint(readings), check, causes.get(check) if check else None)
 
     def verdicts(self) -> dict[Names, Verdict]:

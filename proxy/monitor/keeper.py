@@ -16,6 +16,7 @@ from proxy.monitor.journal import Journal
 from proxy.monitor.judges import Judges
 from proxy.monitor.setups import Names, Setups
 from proxy.store import baselines, findings, history, judges
+from proxy.store.claims import Claims
 from proxy.store.content import Content
 
 PRUNE_SECONDS = 300
@@ -29,7 +30,11 @@ class Keeper:
         self.content = Content(settings.data_dir)
         self.setups = Setups(settings)
         self.journal = Journal()
+        self.content_from = 0.0
+        """Exchanges from before an erase may still be on their way, and must not bring content back."""
         self._settings = settings
+        self._claims = Claims(settings.data_dir)
+        self.restored = False
         self._judges = judged
         self._tally = tally
         self._saved: dict[Names, tuple[int, bytes]] = {}
@@ -44,18 +49,26 @@ class Keeper:
         return cause if time.monotonic() < at + TROUBLE_SECONDS else None
 
     async def restore(self) -> dict[Names, history.Change]:
-        """Give the judges what they knew, and return the last change of each verdict."""
-        last = {}
-        with self.tolerating():
-            self._judges.use(await self.disk.use(baselines.read))
-            stored = await self.disk.use(lambda s: list(judges.read(s, self.setups.pair, time.time())), None)
-            for names, memory, records in stored:
+        """Give the judges what they knew, and return the last change of each verdict.
+
+        If the store could not be read at first, a judge that has reached a verdict since then keeps it.
+        """
+        self._judges.use(await self.disk.use(baselines.read))
+        stored = await self.disk.use(
+            lambda store: list(judges.read(store, self.setups.pair, time.time())), None
+        )
+        last, live = {}, self._judges.verdicts()
+        decided = {names for names, verdict in live.items() if verdict.verdict != "inconclusive"}
+        for names, *_ in stored:
+            for change in await self.disk.use(
+                partial(history.changes, pair=self.setups.pair(names), limit=1)
+            ):
+                last[names] = change
+        for names, memory, records in stored:
+            if names not in decided:
                 self._judges.of(names).resume(memory, records)
-                self._saved[names] = memory.recorded, b""
-                changes = await self.disk.use(partial(history.changes, pair=self.setups.pair(names), limit=1))
-                if changes:
-                    last[names] = changes[0]
-        return last
+        self.restored = True
+        return {names: change for names, change in last.items() if names not in live}
 
     async def write(self) -> None:
         """The verdicts go first, so that a disk that is nearly full costs findings before it costs them."""
@@ -92,7 +105,11 @@ class Keeper:
             self._trouble = time.monotonic(), str(error)
 
     async def _save_judges(self, now: float) -> None:
-        for names, judge in list(self._judges.by_pair.items()):
+        for names, judge in list(self._judges.by_pair.items() if self.restored else ()):
+            if names not in self._saved and not await self.disk.call(
+                partial(self._claims.take, self.setups.pair(names))
+            ):
+                continue
             recorded, memory = self._saved.get(names, (0, b""))
             snapshot = judges.snapshot(self.setups.pair(names), names, judge, recorded)
             if snapshot.memory != memory:

@@ -39,12 +39,16 @@ class Monitor:
         self._attributed: dict[Names, object] = {}
         self._writing: asyncio.Task[None] | None = None
 
-    async def start(self) -> None:
-        keeper = self.keeper
+    async def restore(self) -> None:
+        keeper, configured = self.keeper, self.settings.controls()
         with keeper.tolerating():
-            stored = await keeper.disk.use(partial(controls.read, settings=keeper.setups.controls))
-            self.controls = stored or self.controls
-        self._last_changes = await keeper.restore()
+            stored = await keeper.disk.use(
+                partial(controls.resume, key=keeper.setups.controls, configured=configured)
+            )
+            if self.controls == configured != stored:
+                self.controls = stored
+                structlog.get_logger().warning("live controls from before the restart apply")
+            self._last_changes |= await keeper.restore()
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -73,10 +77,19 @@ class Monitor:
         self.controls, keeper = changed, self.keeper
         await self._collect()
         with keeper.tolerating():
-            await keeper.disk.use(partial(controls.save, settings=keeper.setups.controls, controls=changed))
+            await keeper.disk.use(
+                partial(
+                    controls.save,
+                    key=keeper.setups.controls,
+                    configured=self.settings.controls(),
+                    live=changed,
+                )
+            )
 
     async def _keep(self) -> NoReturn:
         while True:
+            if not self.keeper.restored:
+                await self.restore()
             self.judges.verdicts()  # So that a change is logged though nobody asks.
             await self.write()
             await self.keeper.tidy()
@@ -96,6 +109,8 @@ class Monitor:
         for result in report.results:
             names = result.model, result.reference
             standing = self.judges.enter(result)
+            if result.evidence and result.evidence.at < self.keeper.content_from:
+                result.finding = None
             journal.enter(pair_of(names), result, standing, now)
             if result.evidence:
                 self.splits.enter(names, result.evidence, is_finding=standing.check is not None)

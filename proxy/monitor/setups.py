@@ -23,7 +23,7 @@ class Setups:
         }
         self._pairs: dict[Names, int] = {}
         primaries = [route.primary.spec for route in settings.routes.values()]
-        self.controls = _hash(primaries, settings.controls())
+        self.controls = _hash(primaries)
 
     def pair(self, names: Names) -> int:
         """Evidence about another primary, or about another intent, says nothing about this one."""

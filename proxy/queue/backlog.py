@@ -1,6 +1,7 @@
 """One pair's unfinished shadows, in a relay's memory. Whatever leaves here is counted on its way out."""
 
 import itertools
+import random
 import time
 from collections import deque
 from collections.abc import Callable
@@ -45,6 +46,8 @@ class Backlog:
         self._waiting: deque[_Entry] = deque()
         self._taken: dict[int, _Entry] = {}
         self._taker: Taker | None = None
+        self._steered = False
+        """Until then, the operator's controls from before a restart are not known, and nothing leaves."""
 
     def offer(self, exchange: Exchange) -> None:
         entry = _Entry(exchange, self._clock())
@@ -60,9 +63,16 @@ class Backlog:
 
     def steer(self, control: Control) -> None:
         """A pause is to relieve the reference now, so what waits for it goes too."""
-        self.control = control
-        while control.paused and self._waiting:
-            self._drop(self._waiting.popleft(), Reason.PAUSED)
+        # What was selected by the settings alone is thinned out to the rate that really applies.
+        kept = 1 if self._steered or not self.control.sample else control.sample / self.control.sample
+        self.control, self._steered = control, True
+        for _ in range(len(self._waiting) if control.paused or kept < 1 else 0):
+            entry = self._waiting.popleft()
+            if control.paused or random.random() >= kept:
+                self._drop(entry, Reason.PAUSED if control.paused else Reason.NOT_SAMPLED)
+            else:
+                self._waiting.append(entry)
+        self._deliver()
 
     def attach(self, taker: Taker) -> None:
         if self._taker:
@@ -103,9 +113,10 @@ class Backlog:
         return oldest.offered_at if oldest else self._clock()
 
     def _deliver(self) -> None:
-        while self._taker and self._waiting and len(self._taken) < self._taker.window:
+        while self._steered and self._taker and self._waiting and len(self._taken) < self._taker.window:
             ticket, entry = next(self._tickets), self._waiting.popleft()
             self._taken[ticket] = entry
+            entry.exchange.captured = entry.exchange.ended_at < self.control.capture_until
             self._taker.deliver(ticket, entry.exchange)
 
     def _drop(self, entry: _Entry, reason: Reason) -> None:

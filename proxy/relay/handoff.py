@@ -74,8 +74,8 @@ class Recording:
         elif self.selected:
             exchange = ending(answer)
             for outbox in self.selected:
-                outbox.offer(replace(exchange, captured=exchange.ended_at < outbox.control.capture_until))
-                exchange.streaming_seconds = None
+                outbox.offer(exchange)
+                exchange = replace(exchange, streaming_seconds=None)
         for outbox, reason in self._passed_over:
             self._recorder.tally.count_shadow(model, outbox.control.pair.reference, reason)
 

@@ -22,8 +22,11 @@ class Permission:
         levels: list[Settings | ReferenceSettings] = [settings, reference] if reference else [settings]
         self._required = [condition for level in levels for condition in _conditions(level.only)]
         self._barred = [condition for level in levels for condition in _conditions(level.never)]
+        self._needs_a_name = any(level.never.models for level in levels)
 
     def objection(self, model: str, headers: Headers) -> Reason | None:
+        if self._needs_a_name and not model:  # The primary may well answer it with a model that is barred.
+            return Reason.EXCLUDED
         for name, value in headers:
             if name == OPT_OUT_HEADER and value.strip().lower() not in _CONSENTS:
                 return Reason.OPTED_OUT

@@ -44,6 +44,9 @@ def prepare(data_dir: Path, *, required: bool) -> None:
     """Stops a start for what only the operator can mend. A full disk must not keep clients from answers."""
     try:
         open_figures(data_dir).close()
+        if (data_dir / CONTENT).exists():
+            with contextlib.suppress(sqlite3.Error):  # The monitor erases one that is damaged.
+                open_database(data_dir / CONTENT).close()
     except FAILURES as error:
         if isinstance(error, StartError) or is_damage(error) or (required and not is_passing(error)):
             raise refusal(data_dir, error) from error

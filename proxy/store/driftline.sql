@@ -61,4 +61,5 @@ CREATE TABLE baselines (
     PRIMARY KEY (model, primary_build, reference_build)
 );
 
-CREATE TABLE controls (settings INTEGER PRIMARY KEY, controls BLOB NOT NULL);
+-- By a hash of the primaries: as the settings had them, and as they were changed.
+CREATE TABLE controls (key INTEGER PRIMARY KEY, configured BLOB NOT NULL, live BLOB NOT NULL);

@@ -10,9 +10,11 @@ from typing import Any, get_args
 from msgspec import Struct, msgpack
 
 from backends.parameters import Parameter
-from proxy.evidence import Cause, Check, Readings
+from proxy.evidence import Cause, Check, Evidence, Readings
 from proxy.messages import Comparison, Reason
 from proxy.store.history import KEPT_SECONDS
+from proxy.verdict.verdict import Drift
+from proxy.verdict.watch import is_within
 
 MOST_ROWS = {"findings": 1_000_000, "others": 200_000}
 # An id is shared by the references of one exchange, and by more only where an engine repeats its ids.
@@ -65,12 +67,20 @@ def add(store: Connection, entries: Iterable[tuple[int, Entry]]) -> None:
             store.execute(f"DELETE FROM {table} WHERE number <= {last} - ?", (MOST_ROWS[table],))
 
 
-def attribute(store: Connection, pair: int, since: float, checks: Collection[Check], cause: Cause) -> None:
+def attribute(store: Connection, pair: int, drift: Drift) -> None:
     """A drift is named only after some of its findings have been stored."""
+
+    def is_inside(data: bytes) -> bool:
+        each = msgpack.decode(data, type=Figures)
+        seen = Evidence(at=0, replica=each.replica, prompt_tokens=each.prompt_tokens, streamed=each.streamed)
+        return is_within(seen, drift.where)
+
+    store.create_function("is_inside", 1, is_inside)
     store.execute(
         f"UPDATE findings SET cause = ?, drifting = 1 WHERE pair = ? AND cause IN {_places(CAUSES)}"
-        f" AND at >= ? AND odd_check IN {_places(checks)} AND (NOT drifting OR cause = 'unexplained')",
-        (cause, pair, *CAUSES, since, *checks),
+        f" AND at >= ? AND odd_check IN {_places(drift.symptoms)}"
+        " AND (NOT drifting OR cause = 'unexplained') AND is_inside(figures)",
+        (drift.cause, pair, *CAUSES, drift.onset, *drift.symptoms),
     )
 
 

@@ -50,7 +50,10 @@ def save(store: Connection, judge: Snapshot, now: float) -> None:
     store.executemany(
         "REPLACE INTO evidence VALUES (?, ?, ?)", ((pair, n, msgpack.encode(each)) for n, each in numbered)
     )
-    store.execute("DELETE FROM evidence WHERE pair = ? AND number < ?", (pair, judge.recorded - judge.held))
+    store.execute(
+        "DELETE FROM evidence WHERE pair = ?1 AND number < ?2 OR pair = ?1 AND number >= ?3",
+        (pair, judge.recorded - judge.held, judge.recorded),
+    )
 
 
 def read(

@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from proxy.evidence import PASSED, Cause, Check, Evidence, Readings
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
@@ -29,9 +29,9 @@ Acceptable = Literal[
 
 
 class Level(Struct, frozen=True):
-    count: int
-    mean: float
-    error: float
+    count: Annotated[int, Meta(ge=1, le=10**9)]
+    mean: Annotated[float, Meta(ge=-1e6, le=1e6)]
+    error: Annotated[float, Meta(ge=0, le=1e6)]
     """The mean's standard error."""
 
 

@@ -14,7 +14,7 @@ from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
 from proxy.verdict.verdict import Drift
-from proxy.verdict.watch import ALL, Part, Watch, parts_of
+from proxy.verdict.watch import ALL, Part, Watch, is_within, parts_of
 
 # Other traffic is taken to be unaffected once there is this much of it.
 ENOUGH_TO_CLEAR_A_PART = 5
@@ -58,11 +58,7 @@ def _drift(
     where: dict[str, list[str]] = defaultdict(list)
     for part in _confined_to(group, watch, since):
         where[part.dimension].append(part.value)
-    inside = [
-        record
-        for record in since
-        if all(part.value in where.get(part.dimension, [part.value]) for part in parts_of(record.evidence))
-    ]
+    inside = [record for record in since if is_within(record.evidence, where)]
     explanation = explain_check(check, inside) if check else explain_draws(inside, checks, tolerances)
     if not check and explanation.cause != "sampling" and "delivery" in where:
         # Engines generate alike for both. Only the way to text differs.

@@ -62,7 +62,7 @@ class Judge:
 
     def resume(self, memory: Memory, records: Iterable[Record]) -> None:
         self.memory = memory
-        self.records.extend(records)
+        self.records = deque(records, REMEMBERED)
         self.look_up_tolerances()
 
     def enter(self, result: Result, pairs: int = 1, now: float = 0) -> Readings:

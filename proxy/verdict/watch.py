@@ -1,7 +1,7 @@
 """One pair's detectors: an alarm for each check, on all its traffic and on each part of it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -51,6 +51,13 @@ def parts_of(evidence: Evidence) -> tuple[Part, ...]:
     delivery = "streamed" if evidence.streamed else "whole"
     parts = ALL, Part("replica", evidence.replica), Part("prompt_length", band), Part("delivery", delivery)
     return (*parts, Part("condition", evidence.condition)) if evidence.condition else parts
+
+
+def is_within(evidence: Evidence, where: Mapping[str, Collection[str]]) -> bool:
+    """`where` lists the parts of some dimensions."""
+    return not where or all(
+        part.value in where.get(part.dimension, [part.value]) for part in parts_of(evidence)
+    )
 
 
 def share_of_budget(part: Part, parts: int, pairs: int) -> float:

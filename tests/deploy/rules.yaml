@@ -24,7 +24,7 @@ tests:
           - exp_labels: {severity: page, instance: "a:9464", model: m, reference: r}
             exp_annotations:
               summary: m gives wrong answers in 25% of checked traffic.
-              description: "Cause: model, since 1970-01-01 00:04:00 +0000 UTC, on replica pod-3. The page at http://a:9464/ says why, and what to do."
+              description: "Cause: model, since 1970-01-01 00:04:00 +0000 UTC, on replica pod-3. The page on the admin port says why, and what to do."
               runbook: docs/runbook.md#driftlineseveredrift
       - {eval_time: 30m, alertname: DriftlineMildDrift}
       - {eval_time: 42m, alertname: DriftlineSevereDrift}
@@ -45,7 +45,7 @@ tests:
           - exp_labels: {severity: ticket, instance: "a:9464", model: m, reference: r}
             exp_annotations:
               summary: m differs mildly from its reference in 10% of checked traffic.
-              description: "Cause: tokenizer, since 1970-01-01 00:00:00 +0000 UTC. The page at http://a:9464/ says why, and what to do."
+              description: "Cause: tokenizer, since 1970-01-01 00:00:00 +0000 UTC. The page on the admin port says why, and what to do."
               runbook: docs/runbook.md#driftlinemilddrift
 
   - name: Traffic with no verdict is blind. An idle, unwatched or excluded model is not
@@ -73,7 +73,7 @@ tests:
           - exp_labels: {severity: ticket, instance: "a:9464", model: blind, reference: r}
             exp_annotations:
               summary: blind has traffic, but has had no verdict against r for 30 minutes.
-              description: A fault may go unseen. The page at http://a:9464/ says why.
+              description: A fault may go unseen. The page on the admin port says why.
               runbook: docs/runbook.md#driftlineblind
 
   - name: A target that stops answering is reported, and another job's is not

@@ -31,8 +31,14 @@ NEUTRAL_SAMPLER = ("--temp", "1", "--top-k", "0", "--top-p", "1", "--min-p", "0"
 
 
 @contextlib.contextmanager
-def server(command, port, ready, environment=None):
-    """Run a server until it answers at the path `ready`, and give its URL."""
+def server(*arguments):
+    with running(*arguments) as (url, _):
+        yield url
+
+
+@contextlib.contextmanager
+def running(command, port, ready, environment=None):
+    """Run a server until it answers at the path `ready`, and give its URL and process."""
     url = f"http://{LOOPBACK}:{port}"
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -52,7 +58,7 @@ def server(command, port, ready, environment=None):
 
         try:
             until(answers, 600)
-            yield url
+            yield url, process
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -82,3 +82,21 @@ def test_a_failing_reference_is_left_alone_and_asked_again_once_it_is_well(scrip
     reference.script = says("Hello there")
     until(lambda: proxy.send(1)["shadows"]["compared"])
     assert proxy.events("circuit opened")
+
+
+def test_from_the_first_request_after_a_restart_the_controls_hold_until_their_setting_changes(
+    scripted, serve, tmp_path
+):
+    reference = scripted()
+    arguments = ("--primary", scripted().url, "--reference", reference.url, "--data-dir", tmp_path)
+    first = serve(*arguments)
+    first.admin.post("/api/sample", json={"sample": 0})
+    first.close()
+    second = serve(*arguments)
+    for _ in range(30):
+        second.post()
+    assert second.settled(30) == {"not_sampled": 30}
+    assert not reference.seen
+    second.admin.post("/api/pause")
+    (control,) = serve(*arguments, "--sample", 0.5).status()["controls"]
+    assert (control["sample"], control["paused"]) == (0.5, True)

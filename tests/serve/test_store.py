@@ -132,3 +132,20 @@ def test_a_data_dir_that_cannot_be_one_stops_the_start(driftline, tmp_path):
 def test_a_default_data_dir_that_cannot_be_written_stops_nothing(scripted, serve):
     proxy = serve("--primary", scripted(says("Hi")).url, env={"XDG_DATA_HOME": "/dev/null"})
     assert "/dev/null" in proxy.send(1)["store_error"]
+
+
+def test_neither_a_twin_nor_a_store_that_is_away_for_a_while_costs_the_verdict(serve, drifting):
+    proxy, twin, data = serve(*drifting), serve(*drifting), drifting[-1]
+    twin.status()
+    assert proxy.send(20)["verdict"] == "drift"
+    twin.send(1)
+    twin.close()
+    monitor = proxy.child("monitor")
+    data.rename(data.with_name("away"))
+    data.touch()
+    monitor.kill()
+    until(lambda: is_gone(monitor))
+    assert proxy.send(1)["verdict"] == "inconclusive"
+    data.unlink()
+    data.with_name("away").rename(data)
+    until(lambda: proxy.status()["verdict"] == "drift", 10)

@@ -25,6 +25,7 @@ class World:
         self.now = 0
         self.tally = Tally()
         self.backlog = Backlog(Control(Pair("route", "reference")), self.tally, lambda: self.now)
+        self.backlog.steer(self.backlog.control)
         self.recorder = Recorder(self.tally, lambda: 0.0)
         self.recordings, self.tickets, self.settled = [], [], 0
         self.taker = None

@@ -62,6 +62,7 @@ def test_a_budget_admits_a_prompt_larger_than_itself_and_then_pays_it_off():
         ("llama[8b]", {"x-tenant": "staff"}, None),
         ("Qwen-1", {"x-tenant": "STAFF", "x-driftline-shadow": "on"}, None),
         ("qwen-1", {"x-tenant": "staff", "x-driftline-shadow": "of"}, "opted_out"),
+        ("", {"x-tenant": "staff"}, "excluded"),
         ("llama8", {"x-tenant": "staff"}, "excluded"),
         ("qwen-1", {}, "excluded"),
         ("qwen-1", {"x-tenant": "staff", "x-private": ""}, "excluded"),

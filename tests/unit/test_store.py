@@ -3,6 +3,7 @@ import random
 import sqlite3
 
 import pytest
+from msgspec.structs import replace
 
 from proxy.errors import StartError
 from proxy.evidence import Check, Reading
@@ -74,7 +75,13 @@ def test_an_id_is_found_as_people_paste_it(store, typed):
 def test_findings_get_the_cause_of_their_own_drift_only(store):
     findings.add(store, [(1, entry(n, Check.GAP, "unexplained")) for n in range(6)])
     findings.add(store, [(1, entry(6, Check.LOOP, "unexplained")), (2, entry(7, Check.GAP, "unexplained"))])
-    findings.attribute(store, 1, 3, [Check.GAP], "model")
+    elsewhere = entry(8, Check.GAP, "unexplained")
+    elsewhere.figures.replica = "healthy"
+    findings.add(store, [(1, elsewhere)])
+    (drift,) = Trial().feed(20, gap=0.2).drifts
+    findings.attribute(
+        store, 1, replace(drift, cause="model", since="1970-01-01T00:00:03Z", where={"replica": [""]})
+    )
     assert [each.at for each in findings.latest(store, [1, 2], ["model"], 10, 99)] == [5, 4, 3]
 
 

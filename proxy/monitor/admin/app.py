@@ -1,6 +1,7 @@
 """The monitor's routes, which the admin port leads to."""
 
 import math
+import time
 from functools import partial
 from typing import Annotated
 
@@ -91,6 +92,7 @@ def _add_reading(app: fastapi.FastAPI, monitor: Monitor) -> None:
 
     @app.delete("/api/captures")
     async def erase_captures() -> fastapi.Response:
+        monitor.keeper.content_from = time.time()
         await monitor.write()
         await monitor.keeper.disk.call(monitor.keeper.content.erase)
         return json_reply({"findings": []})

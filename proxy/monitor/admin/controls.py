@@ -72,7 +72,9 @@ def routes(monitor: Monitor) -> fastapi.APIRouter:
     @router.post("/capture")
     async def capture(http: fastapi.Request) -> fastapi.Response:
         ask = await read_json(http, _Capture)
-        return await change(ask, setting(capture_until=time.time() + ask.seconds))
+        if not ask.seconds:
+            monitor.keeper.content_from = time.time()
+        return await change(ask, setting(capture_until=ask.seconds and time.time() + ask.seconds))
 
     return router
 

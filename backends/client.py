@@ -1,15 +1,16 @@
 """Driftline's own calls to one server: with its key, bounded in size, and failing as `BackendError`."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
-import aiohttp
 import msgspec
+from aiohttp.http import HttpProcessingError
 
 from backends import errors
-from backends.transport import EngineResponse, open_session, tcp_connector
+from backends.transport import BROKEN, Origin, Response, Unconnected
 
 T = TypeVar("T")
 
@@ -34,47 +35,45 @@ class Reply:
 
 class Client:
     def __init__(self, url: str, key: str | None = None, ca_bundle: Path | None = None) -> None:
-        self._url = url
-        self._headers = {"User-Agent": "driftline", "Content-Type": "application/json"}
+        self._origin = Origin(url, ca_bundle)
+        self._headers = [("User-Agent", "driftline"), ("Content-Type", "application/json")]
         if key:
-            self._headers["Authorization"] = f"Bearer {key}"
-        self._session = open_session(tcp_connector(ca_bundle))
+            self._headers.append(("Authorization", f"Bearer {key}"))
 
     async def get(self, path: str) -> Reply:
-        return await self._call("GET", path, None)
+        return await self._call("GET", path, b"")
 
     async def post(self, path: str, body: object) -> Reply:
         return await self._call("POST", path, msgspec.json.encode(body))
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._origin.close()
 
-    async def _call(self, method: str, path: str, data: bytes | None) -> Reply:
+    async def _call(self, method: str, path: str, data: bytes) -> Reply:
         started = time.perf_counter()
         try:
-            async with self._session.request(
-                method, self._url + path, data=data, headers=self._headers, allow_redirects=False
-            ) as response:
+            with contextlib.closing(await self._origin.send(method, path, self._headers, data)) as response:
                 if refusal := _refusal(response.status, path):
                     if isinstance(refusal, errors.Rejected | errors.ServerError):
-                        refusal.said = (await response.content.read(MAX_QUOTED_BYTES)).decode(
-                            errors="replace"
-                        )
+                        refusal.said = (await response.body.read(MAX_QUOTED_BYTES)).decode(errors="replace")
                     raise refusal
-                body = bytearray(await response.content.readany())
-                first_byte = time.perf_counter()
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise errors.BadAnswer(f"a reply of over {MAX_REPLY_BYTES >> 20} MiB")
-        except aiohttp.ClientConnectorError as error:
+                return await _read(response, started)
+        except Unconnected as error:
             raise errors.Unreachable(str(error)) from error
-        except aiohttp.ClientResponseError as error:
+        except HttpProcessingError as error:
             raise errors.BadAnswer("a reply that is not HTTP") from error
-        except aiohttp.ClientError as error:
+        except BROKEN as error:
             raise errors.Unreachable(f"the connection broke ({type(error).__name__})") from error
-        streamed = cast(EngineResponse, response).streamed
-        return Reply(bytes(body), streamed, first_byte - started, time.perf_counter() - started)
+
+
+async def _read(response: Response, started: float) -> Reply:
+    first = await response.body.readany()
+    first_byte, rest = time.perf_counter(), bytearray()
+    while not response.body.at_eof():
+        rest += await response.body.readany()
+        if len(rest) > MAX_REPLY_BYTES:
+            raise errors.BadAnswer(f"a reply of over {MAX_REPLY_BYTES >> 20} MiB")
+    return Reply(first + rest, response.streamed, first_byte - started, time.perf_counter() - started)
 
 
 def _refusal(status: int, path: str) -> errors.BackendError | None:

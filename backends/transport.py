@@ -1,69 +1,135 @@
-"""The HTTP client session for every call to an engine, with all its conveniences switched off."""
+"""HTTP to one engine, on aiohttp's connector, writer and parser.
 
+Its session is left out. That is where headers are added, cookies kept, redirects followed and requests
+repeated, none of which a relay may do, and it takes as long as all the rest.
+"""
+
+import asyncio
 import ssl
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
+from yarl import URL
 
-CONNECT_SECONDS = 10
+CONNECTING = aiohttp.ClientTimeout(connect=10)
 # vLLM, SGLang and llama.cpp close a connection that has been idle for 5 s. Retiring ours well before
 # that keeps a request from crossing their close on the wire.
 IDLE_SECONDS = 2
+MAX_HEADER_BYTES = 64 * 1024
+# Reading stops at twice this, so that a slow client holds its engine back.
+BUFFER_BYTES = 32 * 1024
+
+BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
+"""All that a connection raises. One that could not be made raises `Unconnected`."""
 
 
-class EngineResponse(aiohttp.ClientResponse):
-    handler: ResponseHandler
-    _address: object
+class Unconnected(aiohttp.ClientError):
+    """Nothing was sent."""
+
+
+class Response:
+    """It must be closed. The connection is used again if the whole body has arrived by then."""
+
+    __slots__ = ("_connection", "_handler", "body", "headers", "raw_headers", "status", "streamed", "waited")
+
+    def __init__(
+        self, connection: Connection, head: RawResponseMessage, body: aiohttp.StreamReader, waited: float
+    ) -> None:
+        assert connection.protocol is not None
+        self._connection, self._handler = connection, connection.protocol
+        self.status, self.headers, self.raw_headers = head.code, head.headers, head.raw_headers
+        self.body = body
+        self.waited = waited
+        """Seconds from sending the request until this head had come."""
+        self.streamed = head.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+        # llama.cpp promises keep-alive and then hangs up as soon as a stream has ended.
+        if self.streamed and head.headers.get("Server") == "llama.cpp":
+            self._handler.force_close()
 
     @property
     def peer(self) -> str:
         """The address that answered, which tells apart the servers behind one name."""
-        return ":".join(map(str, self._address[:2])) if isinstance(self._address, tuple) else ""
-
-    async def start(self, connection: Connection) -> "EngineResponse":
-        assert connection.protocol is not None
-        self.handler = connection.protocol
-        self._address = connection.transport and connection.transport.get_extra_info("peername")
-        sent_at = time.perf_counter()
-        await super().start(connection)
-        self.waited = time.perf_counter() - sent_at
-        # llama.cpp promises keep-alive and then hangs up as soon as a stream has ended.
-        if self.headers.get("Server") == "llama.cpp" and self.streamed:
-            self.handler.force_close()
-            if connection.closed:  # The whole stream was in the first read, so it is in the pool already.
-                self.handler.close()
-        return self
-
-    @property
-    def streamed(self) -> bool:
-        return self.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+        address = getattr(self._handler, "address", None)
+        return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else ""
 
     @property
     def ended_by_reset(self) -> bool:
         """A body with no framing ends with its connection, and aiohttp takes a reset for such an end."""
-        framed = "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
-        return not framed and isinstance(self.handler.exception(), aiohttp.ClientOSError)
+        if not isinstance(self._handler.exception(), aiohttp.ClientOSError):
+            return False
+        return "Content-Length" not in self.headers and "Transfer-Encoding" not in self.headers
+
+    def close(self) -> None:
+        transport = self._connection.transport
+        if transport and (transport.get_write_buffer_size() or not self.body.is_eof()):
+            _drop(self._connection)
+        else:
+            self._connection.release()
 
 
-def tcp_connector(ca_bundle: Path | None) -> aiohttp.BaseConnector:
-    trust = ssl.create_default_context(cafile=ca_bundle) if ca_bundle else True
-    return aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=trust)
+class Origin:
+    def __init__(self, url: str, ca_bundle: Path | None = None, *, socket: str | None = None) -> None:
+        """With `socket`, it is reached through that Unix socket."""
+        root = URL(url)
+        self._prefix = root.raw_path.rstrip("/")
+        self._host = root.host_port_subcomponent or ""
+        self._loop = asyncio.get_running_loop()
+        self._address = aiohttp.ClientRequest("GET", root, loop=self._loop)
+        trust = ssl.create_default_context(cafile=ca_bundle) if ca_bundle else True
+        self._connector = (
+            aiohttp.UnixConnector(socket, force_close=True)
+            if socket
+            else aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=trust)
+        )
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+    async def send(
+        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> Response:
+        """Sends it once, as it is given, with a Host and a Content-Length."""
+        fields = CIMultiDict([("Host", self._host), *headers])
+        if body or method in ("POST", "PUT", "PATCH"):
+            fields["Content-Length"] = str(len(body))
+        try:
+            connection = await self._connector.connect(self._address, [], CONNECTING)
+        except BROKEN as error:
+            raise Unconnected(str(error) or f"no connection within {CONNECTING.connect:g} s") from error
+        handler = connection.protocol
+        try:
+            if handler is None or handler.transport is None:
+                raise Unconnected("the connection was closed at once")
+            if not hasattr(handler, "address"):  # Later, the connection may be gone.
+                handler.address = handler.transport.get_extra_info("peername")  # type: ignore[attr-defined]
+            handler.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                auto_decompress=False,
+                read_bufsize=BUFFER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+            )
+            writer = StreamWriter(handler, self._loop)
+            await writer.write_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields)
+            # With no wait, since an engine may refuse the body before it has read it all.
+            await writer.write(body, drain=False)
+            writer.send_headers()
+            sent_at = time.perf_counter()
+            head, content = await handler.read()
+            while 100 <= head.code < 200 and head.code != 101:
+                head, content = await handler.read()
+        except BaseException:
+            _drop(connection)
+            raise
+        return Response(connection, head, content, time.perf_counter() - sent_at)
 
 
-def open_session(connector: aiohttp.BaseConnector, silence: float | None = None) -> aiohttp.ClientSession:
-    """A session that adds no header, keeps no cookie, decompresses nothing and never sends twice."""
-    session = aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=silence),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        response_class=EngineResponse,
-        max_field_size=64 * 1024,
-    )
-    # aiohttp repeats a GET, PUT or DELETE whose connection broke, and has no public switch for that.
-    session._retry_connection = False
-    return session
+def _drop(connection: Connection) -> None:
+    if transport := connection.transport:
+        transport.abort()  # A close would wait for the engine to read the rest of the request.
+    connection.close()

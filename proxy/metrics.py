@@ -85,19 +85,18 @@ class Tally:
     """A counter's row is its value. A histogram's is a count for each bucket and for +Inf, then the sum."""
 
     def __init__(self) -> None:
-        self.open_requests = 0
         self._rows: dict[Series, list[float]] = {}
 
     def count(self, metric: Metric, labels: tuple[str, ...], amount: float = 1) -> None:
-        self._row(metric, labels)[0] += amount
+        (self._rows.get((metric.name, labels)) or self._new_row(metric, labels))[0] += amount
 
     def observe(self, metric: Metric, labels: tuple[str, ...], value: float) -> None:
-        row = self._row(metric, labels)
+        row = self._rows.get((metric.name, labels)) or self._new_row(metric, labels)
         row[bisect_left(metric.buckets, value)] += 1
         row[-1] += value
 
     def count_shadow(self, model: str, reference: str, reason: Reason, amount: int = 1) -> None:
-        self.count(SHADOWS, (model, reference, reason.outcome, reason.value), amount)
+        self.count(SHADOWS, (model, reference, reason.outcome, str(reason)), amount)
 
     def take(self) -> dict[Series, list[float]]:
         """Everything counted so far, which this tally then forgets."""
@@ -112,8 +111,6 @@ class Tally:
     def rows(self, metric: Metric) -> Iterator[tuple[tuple[str, ...], list[float]]]:
         return ((labels, row) for (name, labels), row in self._rows.items() if name == metric.name)
 
-    def _row(self, metric: Metric, labels: tuple[str, ...]) -> list[float]:
-        row = self._rows.get((metric.name, labels))
-        if row is None:
-            row = self._rows[metric.name, labels] = [0.0] * (len(metric.buckets) + 2 if metric.buckets else 1)
+    def _new_row(self, metric: Metric, labels: tuple[str, ...]) -> list[float]:
+        row = self._rows[metric.name, labels] = [0.0] * (len(metric.buckets) + 2 if metric.buckets else 1)
         return row

@@ -22,7 +22,7 @@ WORDS = [" " * bool(n) + word for n, word in enumerate(_TEXT.split()[:CHUNKS])]
 _HEAD = {"id": "chatcmpl-0123456789abcdef0123456789abcdef", "created": 1800000000, "model": MODEL}
 
 
-def _whole(document, kind=b"application/json"):
+def whole(document, kind=b"application/json"):
     body = document if isinstance(document, bytes) else json.dumps(document).encode()
     return b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s" % (kind, len(body), body)
 
@@ -51,8 +51,8 @@ _STREAM[0] = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n" + _STREAM[0]
 )
 _STREAM[-1] += _chunk(b"")
-_REPLIES = {"whole": _whole(ANSWER), "stream": b"".join(_STREAM)}
-_MODELS = _whole({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+_REPLIES = {"whole": whole(ANSWER), "stream": b"".join(_STREAM)}
+_MODELS = whole({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
 
 
 class Engine(asyncio.Protocol):

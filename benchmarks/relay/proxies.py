@@ -56,9 +56,9 @@ class Proxy:
             until(lambda: not self.serve.status()["shadows"]["pending"], 120, pause=0.1)
 
 
-def engine(module="benchmarks.relay.engine"):
+def engine(module="engine", *arguments):
     port = free_port()
-    return server([sys.executable, "-m", module, port], port, "/v1/models")
+    return server([sys.executable, "-m", f"benchmarks.relay.{module}", port, *arguments], port, "/v1/models")
 
 
 @contextlib.contextmanager

@@ -126,7 +126,7 @@ groups:
       - alert: DriftlineOverloaded
         expr: |
           driftline:relay_lag_seconds:p99_5m > 0.05
-          or sum without (limit) (rate(driftline_refused_requests_total{limit=~"open_requests|memory"}[5m])) > 0
+          or sum without (limit) (rate(driftline_refused_requests_total{limit=~"open_requests|memory|connections"}[5m])) > 0
         for: 10m
         labels:
           severity: page

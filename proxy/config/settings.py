@@ -198,6 +198,9 @@ class Settings(_Strict):
     sample: Share = 1.0
     workers: int = Field(default=1, ge=1, le=64)
     timeout: float = Field(default=1800, gt=0)
+    client_timeout: float = Field(default=60, gt=0)
+    max_open_requests: int = Field(default=10_000, ge=1, le=1_000_000)
+    max_body_mebibytes: int = Field(default=256, ge=1, le=2047)
     drain: int = Field(default=600, ge=0)
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=user_data_dir)
     capture: bool = False

@@ -13,7 +13,7 @@ from proxy.config.settings import DEVICE
 from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import require_bundled_engine
-from proxy.launch.http import HttpServer, on_stop_signal
+from proxy.launch.http import HttpServer, Patience, on_stop_signal
 
 DRAIN_SECONDS = 10
 
@@ -38,7 +38,7 @@ def run_engine(
             network = Network(model, revision, dtype, device)
         except ModelFilesError as error:
             raise StartError(str(error)) from error
-        server = HttpServer(create_app(Engine(model, files, network)), listener, DRAIN_SECONDS)
+        server = HttpServer(create_app(Engine(model, files, network)), listener, Patience(DRAIN_SECONDS))
         log = structlog.get_logger().bind(model=model, device=str(network.device), dtype=network.dtype)
         log.info("serving", url=ports.url_of(listener) + "/v1")
 

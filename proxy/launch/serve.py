@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import aiohttp
 import structlog
 import uvloop
 
+from backends.transport import Origin
 from proxy.config.settings import Settings, user_data_dir
 from proxy.errors import StartError
 from proxy.launch import ports
@@ -75,8 +75,9 @@ async def _run(
             relay.stop()
 
         on_stop_signal(stop)
-        connector = aiohttp.UnixConnector(monitor.getsockname(), force_close=True)
-        to_monitor = Upstream("monitor", "http://monitor", connector, MONITOR_SECONDS)
+        to_monitor = Upstream(
+            "monitor", Origin("http://monitor", socket=monitor.getsockname()), MONITOR_SECONDS
+        )
         token = settings.admin_token.get_secret_value() if settings.admin_token else None
         door = HttpServer(
             AdminDoor(to_monitor, is_ready, Admission(token, not ports.is_loopback(admin))), admin

@@ -6,7 +6,7 @@ either in a backlog or in the next report, never both or neither, whichever proc
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,13 @@ EXPIRY_INTERVAL_SECONDS = 10
 
 
 class Hub:
-    def __init__(self, path: Path, controls: Iterable[Control], tally: Tally) -> None:
+    def __init__(
+        self, path: Path, controls: Iterable[Control], tally: Tally, open_requests: Callable[[], int]
+    ) -> None:
         self.backlogs = {control.pair: Backlog(control, tally) for control in controls}
         self._path = path
         self._tally = tally
+        self._open_requests = open_requests
         self._results: list[Any] = []
         """As the worker encoded them. Reading them would take the relay's time."""
         self._result_bytes = 0
@@ -77,7 +80,7 @@ class Hub:
                 self.backlogs[control.pair].steer(control)
             results, self._results, self._result_bytes = self._results, [], 0
             queues = [backlog.state() for backlog in self.backlogs.values()]
-            link.send(Report(self._path.name, self._tally.take(), results, queues, self._tally.open_requests))
+            link.send(Report(self._path.name, self._tally.take(), results, queues, self._open_requests()))
 
     async def _expire(self) -> None:
         while True:

@@ -3,19 +3,11 @@
 from collections.abc import Callable
 
 from proxy.relay.admission import NO_TOKEN, Admission
-from proxy.relay.asgi import (
-    BodyTooLarge,
-    ClientLeft,
-    Receive,
-    Scope,
-    Send,
-    read_body,
-    send_error,
-    send_json,
-)
+from proxy.relay.asgi import Receive, Scope, Send, send_error, send_json
+from proxy.relay.intake import ClientLeft, Intake, OverLimit
 from proxy.relay.upstream import Upstream
 
-MAX_BODY_BYTES = 1024 * 1024
+MAX_OPEN_REQUESTS = 64
 _FOR_BROWSERS = [
     (b"cache-control", b"no-store"),
     (b"content-security-policy", b"frame-ancestors 'none'"),
@@ -32,6 +24,7 @@ class AdminDoor:
         self._monitor = monitor
         self._is_ready = is_ready
         self._admission = admission
+        self._intake = Intake(MAX_OPEN_REQUESTS, most_mebibytes=1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"]
@@ -50,10 +43,13 @@ class AdminDoor:
 
     async def _forward(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = await read_body(scope, receive, MAX_BODY_BYTES)
-        except BodyTooLarge:
-            await send_error(send, 413, f"the body is over {MAX_BODY_BYTES >> 20} MiB", "request_too_large")
+            body = await self._intake.take(scope, receive)
+        except OverLimit as refusal:
+            return await refusal.answer(scope, send, _FOR_BROWSERS)
         except ClientLeft:
-            pass
-        else:
-            await self._monitor.forward(scope, body, receive, send, _FOR_BROWSERS)
+            return None
+        try:
+            await self._monitor.forward(scope, body, send, _FOR_BROWSERS)
+        finally:
+            self._intake.release(body)
+        return None

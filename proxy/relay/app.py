@@ -1,7 +1,5 @@
 """The ASGI callable that clients talk to."""
 
-import functools
-import os
 import random
 import time
 from collections.abc import Mapping, Sequence
@@ -12,18 +10,9 @@ from proxy import metrics
 from proxy.config.settings import DEFAULT_ROUTE
 from proxy.messages import Body, Exchange, Reason
 from proxy.metrics import OTHER, PRIMARY, Tally
-from proxy.relay.asgi import (
-    MAX_BODY_BYTES,
-    BodyTooLarge,
-    ClientLeft,
-    Receive,
-    Scope,
-    Send,
-    header,
-    read_body,
-    send_error,
-)
+from proxy.relay.asgi import Receive, Scope, Send, header
 from proxy.relay.handoff import Recorder, Recording, Tap
+from proxy.relay.intake import ClientLeft, Intake, OverLimit
 from proxy.relay.models import ModelLabels, model_of
 from proxy.relay.upstream import Passage, Upstream
 
@@ -37,34 +26,27 @@ class Destination:
 
 
 class Relay:
-    def __init__(self, routes: Mapping[str, Destination], tally: Tally) -> None:
+    def __init__(self, routes: Mapping[str, Destination], intake: Intake, tally: Tally) -> None:
         self._routes = routes
         self._fallback = routes.get(DEFAULT_ROUTE) or next(iter(routes.values()))
+        self._intake = intake
         self._tally = tally
         self._labels = ModelLabels(routes)
-        self._recorder = Recorder(tally, random.Random().random)
+        self._random = random.Random()
+        self._recorder = Recorder(tally, self._random.random)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._tally.open_requests += 1
-        try:
-            await self._relay(scope, receive, send)
-        finally:
-            self._tally.open_requests -= 1
-
-    async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        request_id = os.urandom(12).hex()
-        added = [(ID_HEADER, request_id.encode())]
+        # The time comes first, so that the store's index of ids grows at its end.
+        request_id = b"%024x" % (int(time.time()) << 64 | self._random.getrandbits(64))
+        added = [(ID_HEADER, request_id)]
         try:
-            body = await read_body(scope, receive)
+            body = await self._intake.take(scope, receive)
         except ClientLeft:
             return None
-        except BodyTooLarge:
-            self._tally.count(metrics.REFUSALS, ("body",))
-            message = f"Driftline: the request body is over {MAX_BODY_BYTES >> 20} MiB"
-            return await send_error(
-                send, 413, message, "request_too_large", *added, (b"connection", b"close")
-            )
+        except OverLimit as refusal:
+            self._tally.count(metrics.REFUSALS, (refusal.limit,))
+            return await refusal.answer(scope, send, added)
 
         read_at = time.perf_counter()
         request = Body(body, header(scope, b"content-encoding").decode("latin-1"))
@@ -74,29 +56,34 @@ class Relay:
         recording = Recording(self._recorder, route.taps if endpoint else (), request, name, scope["headers"])
         try:
             record = recording.add if recording.selected else None
-            passage = await route.primary.forward(scope, body, receive, send, added, record)
+            passage = await route.primary.forward(scope, body, send, added, record)
         except BaseException:
-            recording.finish(OTHER, Reason.INTERNAL_ERROR)
+            recording.give_up(OTHER, Reason.INTERNAL_ERROR)
             raise
+        finally:
+            self._intake.release(body)
 
         model = self._labels.label(name, served=200 <= passage.status < 300)
-        self._count(model, endpoint, passage, started)
-        if passage.head_sent_at:
-            self._tally.observe(metrics.ADDED, (), passage.head_sent_at - read_at - passage.waited)
-        if endpoint:
-            exchange = functools.partial(_exchange, request_id, model, endpoint, request, passage)
-            recording.finish(model, _reason_to_skip(passage) or exchange)
+        self._count(model, endpoint, passage, started, read_at)
+        if reason := _reason_to_skip(passage):
+            recording.give_up(model, reason)
+        elif endpoint:
+            recording.finish(_exchange(request_id.decode(), model, endpoint, request, passage))
         return None
 
-    def _count(self, model: str, endpoint: Endpoint | None, passage: Passage, started: float) -> None:
+    def _count(
+        self, model: str, endpoint: Endpoint | None, passage: Passage, started: float, read_at: float
+    ) -> None:
         tally, labels = self._tally, (model, PRIMARY)
-        tally.count(metrics.REQUESTS, (*labels, endpoint or OTHER))
+        tally.count(metrics.REQUESTS, (model, PRIMARY, endpoint or OTHER))
         if error := _error(passage):
-            tally.count(metrics.ERRORS, (*labels, error))
+            tally.count(metrics.ERRORS, (model, PRIMARY, error))
         elif endpoint:
-            tally.observe(metrics.DURATION, labels, time.perf_counter() - started)
+            tally.observe(metrics.DURATION, labels, passage.heard_at - started)
         if endpoint and passage.streamed and passage.first_byte_at:
             tally.observe(metrics.FIRST_TOKEN, labels, passage.first_byte_at - started)
+        if passage.head_sent_at:
+            tally.observe(metrics.ADDED, (), passage.head_sent_at - read_at - passage.waited)
 
 
 def _completion_endpoint(scope: Scope) -> Endpoint | None:
@@ -117,7 +104,7 @@ def _error(passage: Passage) -> str | None:
     if passage.status >= 400:
         return str(passage.status)
     # The official clients hang up on [DONE], without waiting for the end of the body.
-    if passage.failure == "client_left" and b"[DONE]" in passage.last_chunk[-16:]:
+    if passage.failure == "client_left" and passage.said_done:
         return None
     return passage.failure
 
@@ -129,19 +116,18 @@ def _reason_to_skip(passage: Passage) -> Reason | None:
     return Reason.PRIMARY_ERROR if passage.failure or passage.status >= 300 else None
 
 
-def _exchange(
-    request_id: str, model: str, endpoint: Endpoint, request: Body, passage: Passage, answer: bytes
-) -> Exchange:
+def _exchange(request_id: str, model: str, endpoint: Endpoint, request: Body, passage: Passage) -> Exchange:
+    """Its answer is still in the recording."""
     streaming_since = passage.first_byte_at if passage.streamed else None
     return Exchange(
         request_id,
         model,
         endpoint,
         request,
-        Body(answer, passage.encoding),
+        Body(b"", passage.encoding),
         passage.streamed,
         time.time(),
         passage.replica,
         client_left=passage.failure == "client_left",
-        streaming_seconds=streaming_since and time.perf_counter() - streaming_since,
+        streaming_seconds=streaming_since and passage.heard_at - streaming_since,
     )

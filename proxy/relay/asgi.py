@@ -12,15 +12,24 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
-MAX_BODY_BYTES = 256 * 1024 * 1024
 
+class ClientLink:
+    """What ASGI can say only to a task that waits for it, or not at all. It is in each scope's `state`."""
 
-class ClientLeft(Exception):
-    pass
+    __slots__ = ("body_follows", "left", "on_leave", "stalled_since")
 
+    def __init__(self) -> None:
+        self.left = False
+        self.body_follows = False
+        """The head that is sent next may wait for its body, which is already here."""
+        self.on_leave: Callable[[], None] | None = None
+        self.stalled_since: float | None = None
+        """Since when the client has not been reading what it is sent."""
 
-class BodyTooLarge(Exception):
-    pass
+    def leave(self) -> None:
+        self.left = True
+        if self.on_leave:
+            self.on_leave()
 
 
 def header(scope: Scope, wanted: bytes) -> bytes:
@@ -29,22 +38,6 @@ def header(scope: Scope, wanted: bytes) -> bytes:
         if name == wanted:
             return value
     return b""
-
-
-async def read_body(scope: Scope, receive: Receive, limit: int = MAX_BODY_BYTES) -> bytes:
-    if int(header(scope, b"content-length") or 0) > limit:
-        raise BodyTooLarge
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientLeft
-        chunks.append(message["body"])
-        size += len(message["body"])
-        if size > limit:
-            raise BodyTooLarge
-        if not message["more_body"]:
-            return b"".join(chunks)
 
 
 async def send_json(send: Send, status: int, body: bytes, headers: Headers) -> None:

@@ -36,22 +36,26 @@ class Recorder:
 class Recording:
     """One request's shadows, from selection until each has been offered or counted."""
 
+    __slots__ = ("_answer", "_band", "_given_up", "_passed_over", "_recorder", "_size", "selected")
+
     def __init__(
         self, recorder: Recorder, taps: Sequence[Tap], request: Body, model: str, headers: Headers
     ) -> None:
         self._recorder = recorder
-        self._size = len(request.data)
+        self._size = size = len(request.data)
+        self._band = band = band_of(size)
         self._answer = bytearray()
         self._given_up: Reason | None = None
         self._passed_over: list[tuple[Outbox, Reason]] = []
         self.selected: list[Outbox] = []
         for tap in taps:
-            if reason := tap.permission.objection(model, headers) or self._reason_to_pass(tap.outbox):
-                self._passed_over.append((tap.outbox, reason))
+            outbox = tap.outbox
+            if reason := tap.permission.objection(model, headers) or self._reason_to_pass(outbox):
+                self._passed_over.append((outbox, reason))
             else:
-                self.selected.append(tap.outbox)
-                tap.outbox.load.recording += 1
-                tap.outbox.load.add(band_of(self._size), self._size)
+                self.selected.append(outbox)
+                outbox.load.recording += 1
+                outbox.load.add(band, size)
 
     def add(self, chunk: bytes) -> None:
         if self._given_up:
@@ -60,22 +64,27 @@ class Recording:
         self._recorder.free_bytes -= len(chunk)
         if len(self._answer) > MAX_SHADOWED_BYTES or self._recorder.free_bytes < 0:
             self._given_up = Reason.QUEUE_FULL if self._recorder.free_bytes < 0 else Reason.TOO_LARGE
-            self._take_answer()
+            self._forget_answer()
 
-    def finish(self, model: str, ending: Reason | Callable[[bytes], Exchange]) -> None:
-        """End with the reason that nothing can be compared, or with a way to make the exchange."""
-        answer = self._take_answer()
+    def finish(self, exchange: Exchange) -> None:
+        """Puts the answer into the exchange, and offers it."""
+        if self._given_up:
+            return self.give_up(exchange.model, self._given_up)
+        exchange.answer.data = bytes(self._answer)
+        self._end(exchange.model)
+        for index, outbox in enumerate(self.selected):
+            outbox.offer(replace(exchange, streaming_seconds=None) if index else exchange)
+        return None
+
+    def give_up(self, model: str, reason: Reason) -> None:
+        self._passed_over += ((outbox, self._given_up or reason) for outbox in self.selected)
+        self._end(model)
+
+    def _end(self, model: str) -> None:
+        self._forget_answer()
         for outbox in self.selected:
             outbox.load.recording -= 1
-            outbox.load.remove(band_of(self._size), self._size)
-        ending = self._given_up or ending
-        if isinstance(ending, Reason):
-            self._passed_over += ((outbox, ending) for outbox in self.selected)
-        elif self.selected:
-            exchange = ending(answer)
-            for outbox in self.selected:
-                outbox.offer(exchange)
-                exchange = replace(exchange, streaming_seconds=None)
+            outbox.load.remove(self._band, self._size)
         for outbox, reason in self._passed_over:
             self._recorder.tally.count_shadow(model, outbox.control.pair.reference, reason)
 
@@ -88,7 +97,6 @@ class Recording:
             return Reason.TOO_LARGE
         return None if has_room(outbox.load, self._size) else Reason.REFERENCE_BUSY
 
-    def _take_answer(self) -> bytes:
-        answer, self._answer = bytes(self._answer), bytearray()
-        self._recorder.free_bytes += len(answer)
-        return answer
+    def _forget_answer(self) -> None:
+        self._recorder.free_bytes += len(self._answer)
+        self._answer.clear()

@@ -2,17 +2,15 @@
 
 import asyncio
 import re
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, cast
+from time import perf_counter
+from typing import Literal, NoReturn
 
-import aiohttp
-from yarl import URL
+from msgspec import Struct
 
-from backends.transport import EngineResponse, open_session
+from backends.transport import BROKEN, Origin, Response, Unconnected
 from proxy.relay import headers
-from proxy.relay.asgi import Receive, Scope, Send, send_error
+from proxy.relay.asgi import ClientLink, Headers, Scope, Send, send_error
 
 Failure = Literal["unreachable", "timeout", "broken", "client_left"]
 
@@ -26,74 +24,78 @@ _ERRORS: dict[Failure, tuple[int, str]] = {
 }
 
 
-@dataclass(slots=True)
-class Passage:
-    """What became of one request."""
+class Passage(Struct, eq=False):
+    """What becomes of one request. Times are by `perf_counter`."""
 
+    task: "asyncio.Task[object] | None"
+    client: ClientLink
+    heard_at: float
+    """When the server last sent anything."""
     status: int = 0
     streamed: bool = False
     encoding: str = ""
     replica: str = ""
     waited: float = 0
-    """Seconds from sending the request until the head of the answer had come."""
     head_sent_at: float | None = None
     first_byte_at: float | None = None
-    last_chunk: bytes = b""
+    said_done: bool = False
     failure: Failure | None = None
+
+    def interrupt(self, failure: Failure = "client_left") -> None:
+        if self.task and not self.failure:
+            self.failure = failure
+            self.task.cancel()
 
 
 class Upstream:
-    def __init__(
-        self,
-        name: str,
-        url: str,
-        connector: aiohttp.BaseConnector,
-        silence: float,
-        replica_header: str | None = None,
-    ) -> None:
+    def __init__(self, name: str, origin: Origin, silence: float, replica_header: str | None = None) -> None:
         self._name = name
+        self._origin = origin
         self._replica_header = replica_header
-        self._url = URL(url)
-        self._prefix = self._url.raw_path.rstrip("/")
-        self._silence = silence
-        self._session = open_session(connector, silence)
+        self._open: set[Passage] = set()
+        self._watching = asyncio.create_task(self._end_silences(silence))
 
     async def close(self) -> None:
-        await self._session.close()
+        self._watching.cancel()
+        await self._origin.close()
 
     async def forward(
         self,
         scope: Scope,
         body: bytes,
-        receive: Receive,
         send: Send,
-        added: list[tuple[bytes, bytes]],
+        added: Headers,
         record: Callable[[bytes], None] | None = None,
     ) -> Passage:
-        passage = Passage()
+        client: ClientLink = scope["state"]["client"]
+        passage = Passage(asyncio.current_task(), client, perf_counter())
+        if client.left:
+            passage.failure = "client_left"
+            return passage
+        client.on_leave = passage.interrupt
+        self._open.add(passage)
         try:
-            async with asyncio.timeout(self._silence) as limit:
-                watching = asyncio.create_task(_end_when_client_leaves(receive, limit, passage))
-                try:
-                    async with self._request(scope, body) as response:
-                        if not passage.failure:
-                            limit.reschedule(None)  # From here on, each read has its own limit.
-                        answering = cast(EngineResponse, response)
-                        if record:
-                            passage.replica = self._replica(answering)
-                        await _copy(answering, send, added, record, passage)
-                finally:
-                    watching.cancel()
-        except TimeoutError:
-            passage.failure = passage.failure or "timeout"
-        except aiohttp.ClientConnectorError:
-            passage.failure = passage.failure or "unreachable"
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            passage.failure = passage.failure or "broken"
+            sent = headers.for_primary(scope["headers"])
+            response = await self._origin.send(scope["method"], _target(scope), sent, body)
+            try:
+                if record:
+                    passage.replica = self._replica(response)
+                await _copy(response, send, added, record, passage)
+            finally:
+                response.close()
+            return passage
+        except asyncio.CancelledError:
+            if not (passage.failure and passage.task) or passage.task.uncancel():
+                raise
+        except BROKEN as error:
+            passage.failure = passage.failure or (
+                "unreachable" if isinstance(error, Unconnected) else "broken"
+            )
+        finally:
+            self._open.remove(passage)
+            client.on_leave = None
 
-        if passage.failure is None:
-            await send({"type": "http.response.body", "body": b""})
-        elif passage.failure != "client_left" and not passage.status:
+        if passage.failure in _ERRORS and not passage.status:
             status, problem = _ERRORS[passage.failure]
             message = f"Driftline: the {self._name} {problem}"
             await send_error(send, status, message, f"{self._name}_{passage.failure}", *added)
@@ -101,53 +103,52 @@ class Upstream:
         # chunk, so that a stream that broke upstream looks broken downstream.
         return passage
 
-    def _replica(self, response: EngineResponse) -> str:
+    def _replica(self, response: Response) -> str:
         named = self._replica_header and response.headers.get(self._replica_header)
         # It will be a label and part of a sentence.
         return _UNFIT.sub("_", named[:MAX_REPLICA_NAME]) if named else response.peer
 
-    def _request(self, scope: Scope, body: bytes) -> aiohttp.client._RequestContextManager:
-        url = URL.build(
-            scheme=self._url.scheme,
-            authority=self._url.raw_authority,
-            path=self._prefix + "/" + scope["raw_path"].decode().removeprefix("/"),
-            query_string=scope["query_string"].decode(errors="replace"),
-            encoded=True,
-        )
-        sent = headers.for_primary(scope["headers"])
-        return self._session.request(
-            scope["method"], url, headers=sent, data=body or None, allow_redirects=False
-        )
+    async def _end_silences(self, silence: float) -> NoReturn:
+        """One look at all of them costs less than a timer for each chunk."""
+        while True:
+            await asyncio.sleep(min(silence / 10, 5))
+            cutoff = perf_counter() - silence
+            for passage in self._open:
+                if passage.heard_at < cutoff and not passage.client.stalled_since:
+                    passage.interrupt("timeout")
+
+
+def _target(scope: Scope) -> str:
+    path, query = scope["raw_path"], scope["query_string"]
+    target: str = (path + b"?" + query if query else path).decode(errors="replace")
+    return target if target.startswith("/") else "/" + target
 
 
 async def _copy(
-    response: EngineResponse,
-    send: Send,
-    added: list[tuple[bytes, bytes]],
-    record: Callable[[bytes], None] | None,
-    passage: Passage,
+    response: Response, send: Send, added: Headers, record: Callable[[bytes], None] | None, passage: Passage
 ) -> None:
-    if not 200 <= response.status < 600:
-        raise aiohttp.ClientError
-    passage.status = response.status
-    passage.streamed = response.streamed
+    status, body = response.status, response.body
+    if not 200 <= status < 600:
+        raise ConnectionError
+    passage.status, passage.streamed, passage.waited = status, response.streamed, response.waited
     passage.encoding = response.headers.get("Content-Encoding", "")
-    sent = headers.for_client(response.status, response.raw_headers) + added
-    await send({"type": "http.response.start", "status": response.status, "headers": sent})
-    passage.waited, passage.head_sent_at = response.waited, time.perf_counter()
-    while chunk := await response.content.readany():
-        await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        passage.first_byte_at = passage.first_byte_at or time.perf_counter()
-        passage.last_chunk = chunk
-        if record:
-            record(chunk)
-    if response.ended_by_reset:
-        raise ConnectionResetError
-
-
-async def _end_when_client_leaves(receive: Receive, limit: asyncio.Timeout, passage: Passage) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    if not limit.expired():
-        passage.failure = "client_left"
-        limit.reschedule(0)
+    sent = headers.for_client(status, response.raw_headers) + added
+    passage.client.body_follows = body.is_eof() and not body.at_eof()
+    await send({"type": "http.response.start", "status": status, "headers": sent})
+    passage.head_sent_at = passage.heard_at = perf_counter()
+    more = True
+    while more:
+        chunk = await body.readany()
+        more = not body.at_eof()
+        broken = not more and response.ended_by_reset
+        if not more:
+            response.close()  # Before a slow client can make the connection look fresher than it is.
+        await send({"type": "http.response.body", "body": chunk, "more_body": more or broken})
+        if chunk:
+            passage.heard_at = perf_counter()
+            passage.first_byte_at = passage.first_byte_at or passage.heard_at
+            passage.said_done = b"[DONE]" in chunk[-16:]
+            if record:
+                record(chunk)
+        if broken:
+            raise ConnectionResetError

@@ -159,7 +159,7 @@ tests:
       - {series: 'driftline_relay_lag_seconds_bucket{instance="slow", le="1"}', values: 0+600x31}
       - {series: 'driftline_relay_lag_seconds_bucket{instance="slow", le="+Inf"}', values: 0+600x31}
       - {series: 'driftline_refused_requests_total{instance="full", limit="open_requests"}', values: 0x10 5+5x20}
-      - {series: 'driftline_refused_requests_total{instance="fine", limit="body"}', values: 0+5x31}
+      - {series: 'driftline_refused_requests_total{instance="fine", limit="request_too_large"}', values: 0+5x31}
     alert_rule_test:
       - {eval_time: 20m, alertname: DriftlineOverloaded}
       - eval_time: 25m

@@ -41,15 +41,12 @@ class World:
 
     def answer(self):
         for recording, request in self.recordings[:1]:
-            recording.finish(
-                "m",
-                lambda data, request=request: Exchange("id", "m", "chat", request, Body(data), False, 0, ""),
-            )
+            recording.finish(Exchange("id", "m", "chat", request, Body(b""), False, 0, ""))
         del self.recordings[:1]
 
     def break_off(self):
         if self.recordings:
-            self.recordings.pop()[0].finish("m", Reason.PRIMARY_ERROR)
+            self.recordings.pop()[0].give_up("m", Reason.PRIMARY_ERROR)
 
     def start_worker(self):
         self.taker = Taker(2, lambda ticket, _: self.tickets.append(ticket), lambda: None)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Token(Struct, frozen=True):
+class Token(Struct, frozen=True, gc=False):
     """One entry of an engine's logprobs."""
 
     piece: bytes

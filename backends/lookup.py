@@ -1,5 +1,6 @@
 """Finding the engine behind a URL, by its name or by what it says of itself."""
 
+import functools
 import re
 
 from msgspec import Struct
@@ -54,6 +55,7 @@ def _is_listing_of(dialect: Dialect, listed: list[_Model]) -> bool:
     return bool(pattern and listed and all(re.fullmatch(pattern, model.id) for model in listed))
 
 
+@functools.lru_cache(maxsize=64)
 def dialect_of(fingerprint: str) -> Dialect:
     """The dialect of a server that can only be overheard, from the `system_fingerprint` in an answer."""
     dialects = (engine.dialect for engine in ENGINES.values())

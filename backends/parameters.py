@@ -21,6 +21,7 @@ DRAW = (
     "frequency_penalty",
     "presence_penalty",
 )
+_NEUTRAL = msgspec.structs.asdict(Sampling())
 _IDLE_WHEN_GREEDY = ("temperature", "top_p", "top_k", "min_p")
 
 Origin = Literal["request", "operator", "model", "api", "engine", "ignored", "assumed", "unknown"]
@@ -57,7 +58,7 @@ class Parameters:
 
 def intended(request: Request, operator_defaults: Json, model_defaults: Json | None) -> Sampling:
     """What was sent, else the operator's default, else the model's, else the OpenAI API's."""
-    return _merge(_intended_layers(request, operator_defaults, model_defaults))
+    return Sampling(**_merge(_intended_layers(request, operator_defaults, model_defaults))[0])
 
 
 def resolve(
@@ -74,33 +75,37 @@ def resolve(
         meant.insert(
             -1, ("unknown", {name: value for name, value in description.defaults.items() if name in DRAW})
         )
-    heard = read_sampling(
-        {name: value for name, value in request.body.items() if name not in dialect.ignores}
-    )
+    heard = request.sent
+    if not dialect.ignores.isdisjoint(request.body):
+        heard = read_sampling(
+            {name: value for name, value in request.body.items() if name not in dialect.ignores}
+        )
     assumed = dialect.defaults or (model_defaults or {})
-    dropped = {name: assumed.get(name, getattr(Sampling(), name)) for name in request.sent.keys() - heard}
+    dropped = {name: assumed.get(name, _NEUTRAL[name]) for name in request.sent.keys() - heard}
     done: Layers = [
-        ("ignored", {name: getattr(Sampling(), name) for name in description.disabled}),
+        ("ignored", {name: _NEUTRAL[name] for name in description.disabled}),
         ("request", heard),
         ("engine", description.defaults),
         ("ignored", dropped),
         ("assumed", assumed),
         ("assumed", _api_defaults(request)),
     ]
-    wanted, effective = _merge(meant), _merge(done)
+    (meant_values, origins), (done_values, sources) = _merge(meant), _merge(done)
+    wanted, effective = Sampling(**meant_values), Sampling(**done_values)
     idle = _IDLE_WHEN_GREEDY if wanted.greedy and effective.greedy else ()
     drawing = (*DRAW, "use_beam_search") if wanted.use_beam_search else DRAW
-    table, others = [], []
+    table: list[Parameter] = []
+    others: list[Parameter] = []
     for name in Sampling.__struct_fields__:
-        (value, origin), (real, source) = _find(meant, name), _find(done, name)
+        value, real = meant_values[name], done_values[name]
+        if name not in drawing and name != "max_tokens" and value == real == _NEUTRAL[name]:
+            continue
+        origin, source = origins[name], sources[name]
         differs = (
             value != real and name not in idle and origin != "unknown" and source in ("engine", "ignored")
         )
         row = Parameter(name, request.sent.get(name), value, origin, real, source, differs)
-        if name in drawing:
-            table.append(row)
-        elif name == "max_tokens" or not value == real == getattr(Sampling(), name):
-            others.append(row)
+        (table if name in drawing else others).append(row)
     return Parameters(wanted, effective, tuple(table), tuple(others))
 
 
@@ -114,13 +119,14 @@ def _intended_layers(request: Request, operator_defaults: Json, model_defaults: 
 
 
 def _api_defaults(request: Request) -> Json:
-    limit = LEGACY_MAX_TOKENS if request.endpoint == "completions" else None
-    return msgspec.structs.asdict(Sampling(max_tokens=limit))
+    return _NEUTRAL | {"max_tokens": LEGACY_MAX_TOKENS if request.endpoint == "completions" else None}
 
 
-def _merge(layers: Layers) -> Sampling:
-    return Sampling(**{name: _find(layers, name)[0] for name in Sampling.__struct_fields__})
-
-
-def _find(layers: Layers, name: str) -> tuple[Any, Origin]:
-    return next((values[name], origin) for origin, values in layers if name in values)
+def _merge(layers: Layers) -> tuple[Json, dict[str, Origin]]:
+    """Each parameter's value in the first layer that has one, and where that is."""
+    values: Json = {}
+    origins: dict[str, Origin] = {}
+    for origin, layer in reversed(layers):
+        values |= layer
+        origins |= dict.fromkeys(layer, origin)
+    return values, origins

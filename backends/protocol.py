@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard
 
 from backends.answer import Answer
 from backends.description import Description
@@ -59,8 +59,7 @@ class Backend(Protocol):
         """The fields that ask for those."""
 
 
-@runtime_checkable
-class Scorer(Protocol):
+class Scorer(Backend, Protocol):
     """A backend that can also score given tokens."""
 
     @property
@@ -68,3 +67,7 @@ class Scorer(Protocol):
         """Whether its scores hold the extra ids, the tail and the log-normalizers."""
 
     async def score(self, ask: ScoreRequest) -> Scores: ...
+
+
+def can_score(backend: Backend) -> TypeGuard[Scorer]:
+    return hasattr(backend, "score")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,6 +14,8 @@ Endpoint = Literal["chat", "completions"]
 Json = dict[str, Any]
 
 PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
+
+MAX_DEPTH = 128
 
 # Later names win.
 _ALIASES = {
@@ -83,7 +86,7 @@ class Request:
     def model(self) -> str:
         return str(self.body.get("model", ""))
 
-    @property
+    @cached_property
     def shaping(self) -> Json:
         fields = {name: value for name, value in self.body.items() if name in _SHAPING}
         if fields.get("response_format", {}).get("type", "text") == "text":
@@ -96,7 +99,7 @@ class Request:
         prompt = "messages" if self.endpoint == "chat" else "prompt"
         return {prompt: self.body[prompt], **self.shaping}
 
-    @property
+    @cached_property
     def constrained(self) -> bool:
         """Whether a grammar masks the model's choices."""
         forced_tool = self.body.get("tool_choice", "auto") not in ("auto", "none")
@@ -104,9 +107,9 @@ class Request:
 
     @property
     def unmodelled(self) -> list[str]:
-        return [name for name, harmless in _UNMODELLED.items() if self.body.get(name, harmless) != harmless]
+        return [name for name, value in self.body.items() if _UNMODELLED.get(name, value) != value]
 
-    @property
+    @cached_property
     def texts(self) -> list[tuple[str, str]]:
         """Each text in the request, with the role that says it."""
         found = [("prompt", prompt) for prompt in self.prompts if isinstance(prompt, str)]
@@ -117,7 +120,7 @@ class Request:
                     found.append((message["role"], text))
         return found
 
-    @property
+    @cached_property
     def media(self) -> list[Json]:
         contents = (message.get("content") for message in self.body.get("messages", ()))
         parts = (part for content in contents if isinstance(content, list) for part in content)
@@ -138,6 +141,8 @@ def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
     required = "messages" if endpoint == "chat" else "prompt"
     try:
         fields = msgspec.json.decode(raw, type=Json)
+        if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and _depth(fields) > MAX_DEPTH:
+            raise BadRequest(f"it is nested more than {MAX_DEPTH} deep")
         body = _without_nulls(fields)
         shape = msgspec.convert(body, _Shape, strict=False)
         if required not in body:
@@ -172,6 +177,14 @@ def read_sampling(fields: Json) -> Json:
         found["stop"] = [found["stop"]]
     sampling = msgspec.convert(found, Sampling, strict=False, str_keys=True)
     return {name: getattr(sampling, name) for name in found}
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [inner for each in level for inner in (each.values() if isinstance(each, dict) else each)]
+    return depth
 
 
 def _without_nulls(fields: Json) -> Json:

@@ -30,15 +30,15 @@ class Candidates:
 
     def logprobs(self) -> Floats:
         """Each column's logprob. A truncated token keeps the value that it would have had."""
-        alive = np.where(self.counts > 0, self.logits, -np.inf)
-        best = alive.max(axis=1, keepdims=True)
-        total = (self.counts * np.exp(alive - best)).sum(axis=1, keepdims=True)
-        result: Floats = self.logits - best - np.log(total)
+        result: Floats = self.logits - np.where(self.counts > 0, self.logits, -np.inf).max(
+            axis=1, keepdims=True
+        )
+        result -= np.log(np.vecdot(self.counts, exp(result)))[:, None]
         return result
 
     def probabilities(self) -> Floats:
         """The chance of drawing from each column."""
-        return self.counts * np.exp(np.minimum(self.logprobs(), 0))
+        return self.counts * exp(self.logprobs())
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,19 @@ class History:
     prompt: Sequence[int]
     answer: Sequence[int]
     end_ids: Collection[int]
+
+
+def exp(logprobs: Floats) -> Floats:
+    """At most 1, and never 0: what underflows takes numpy many times as long."""
+    return np.exp(np.maximum(np.minimum(logprobs, 0), -300))
+
+
+def is_among(ids: Ints, few: Collection[int]) -> NDArray[np.bool_]:
+    """Like `np.isin`, which takes longer to set up than this does in all."""
+    found = np.zeros(ids.shape, dtype=np.bool_)
+    for token in few:
+        found |= ids == token
+    return found
 
 
 def run_chain(candidates: Candidates, sampling: Sampling, chain: Chain, history: History) -> Candidates:
@@ -70,11 +83,13 @@ def run_chain(candidates: Candidates, sampling: Sampling, chain: Chain, history:
 
 def _reorder(candidates: Candidates, sampling: Sampling, chain: Chain, history: History) -> Floats:
     ids, logits = candidates.ids, candidates.logits
+    if not sampling.reorders:
+        return logits
     answered = np.arange(len(history.answer) + 1)[-len(ids) :, None]
     for token, bias in sampling.logit_bias.items():
         logits = logits + bias * (ids == token)
     if sampling.min_tokens:
-        too_early = np.isin(ids, list(history.end_ids)) & (answered < sampling.min_tokens)
+        too_early = is_among(ids, history.end_ids) & (answered < sampling.min_tokens)
         logits = np.where(too_early, BANNED, logits)
     if not sampling.penalized:
         return logits

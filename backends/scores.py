@@ -1,5 +1,6 @@
 """What a reference says about given tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,6 +42,11 @@ class Scores:
     log_normalizers: Floats | None = None
     """Added to a logprob, gives the logit, which a repetition penalty needs."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        names = [name for name, rows in vars(parts[0]).items() if rows is not None]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
     @property
     def remaining_mass(self) -> Floats:
         mass: Floats = np.maximum(1 - np.exp(self.logprobs).sum(axis=1), 0)
@@ -57,6 +63,9 @@ class Scores:
         if self.ids.shape != self.logprobs.shape or not self.ids.size:
             raise BadAnswer("scores have no candidates")
         # Half precision rounds a certain token's probability to a little over one.
-        if max(self.served.max(), np.logaddexp.reduce(self.logprobs, axis=1).max()) > 0.05:
+        if (
+            max(self.served.max(), self.logprobs.max()) > 0.05
+            or np.exp(self.logprobs).sum(axis=1).max() > 1.05
+        ):
             raise BadAnswer("probabilities add up to more than one")
         return self

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile, zip_longest
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -17,7 +18,7 @@ from backends.sampling import Count
 LOWEST_LOGPROB = -9999.0
 
 
-class LogprobEntry(Struct):
+class LogprobEntry(Struct, gc=False):
     token: str = ""
     logprob: float | None = None
     raw: list[Annotated[int, msgspec.Meta(ge=0, le=255)]] | None = msgspec.field(default=None, name="bytes")
@@ -26,8 +27,16 @@ class LogprobEntry(Struct):
 
     def to_token(self) -> Token:
         piece = self.token.encode() if self.raw is None else bytes(self.raw)
-        logprob = LOWEST_LOGPROB if self.logprob is None else min(max(self.logprob, LOWEST_LOGPROB), 0.0)
-        others = sorted((entry.to_token() for entry in self.top_logprobs or ()), key=lambda t: -t.logprob)
+        logprob = (
+            LOWEST_LOGPROB
+            if self.logprob is None or self.logprob < LOWEST_LOGPROB
+            else min(self.logprob, 0.0)
+        )
+        if not self.top_logprobs:
+            return Token(piece, logprob, self.id)
+        others = sorted(
+            map(LogprobEntry.to_token, self.top_logprobs), key=attrgetter("logprob"), reverse=True
+        )
         return Token(piece, logprob, self.id, tuple(others))
 
 
@@ -96,6 +105,9 @@ class _Chunk(Struct):
     error: Any = None
 
 
+_CHUNKS = msgspec.json.Decoder(_Chunk)
+
+
 class Tokenized(Struct):
     """The reply of a `/tokenize` route."""
 
@@ -115,13 +127,19 @@ class _Draft:
         choice = self._choice
         message = part.delta or part.message or _Message(content=part.text)
         reasoning = message.reasoning or message.reasoning_content
-        self._content.append(message.content or "")
-        self._reasoning.append(reasoning or "")
-        for position, call in enumerate(message.tool_calls or ()):
-            self._calls[position if call.index is None else call.index].append(call.function or _Function())
+        if message.content:
+            self._content.append(message.content)
+        if reasoning:
+            self._reasoning.append(reasoning)
+        if message.tool_calls:
+            for position, call in enumerate(message.tool_calls):
+                self._calls[position if call.index is None else call.index].append(
+                    call.function or _Function()
+                )
         if part.logprobs:
-            choice.tokens += (entry.to_token() for entry in part.logprobs.entries())
-        choice.token_ids += part.token_ids or ()
+            choice.tokens += map(LogprobEntry.to_token, part.logprobs.entries())
+        if part.token_ids:
+            choice.token_ids += part.token_ids
         choice.prompt_ids = part.prompt_token_ids or choice.prompt_ids
         choice.finish_reason = part.finish_reason or choice.finish_reason
         choice.pieces += bool(message.content or reasoning or message.tool_calls)
@@ -130,7 +148,7 @@ class _Draft:
         choice = self._choice
         choice.index = index
         choice.content = "".join(self._content)
-        choice.deltas = [part for part in self._content if part]
+        choice.deltas = self._content
         choice.reasoning = "".join(self._reasoning)
         choice.prompt_ids = choice.prompt_ids or prompt_ids
         for _, fragments in sorted(self._calls.items()):
@@ -145,7 +163,7 @@ def parse_answer(body: bytes, *, streamed: bool) -> Answer:
     documents = list(event_data(body)) if streamed else [body]
     chunks = list(takewhile(lambda document: document.strip() != b"[DONE]", documents))
     try:
-        answer = _assemble(msgspec.json.decode(chunk, type=_Chunk) for chunk in chunks)
+        answer = _assemble(map(_CHUNKS.decode, chunks))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadAnswer("not an OpenAI-style answer") from error
     # Not every server sends [DONE], and a client may leave before it.

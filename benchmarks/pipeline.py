@@ -1,7 +1,7 @@
 """Exchanges that are parsed, compared and counted a second: `python -m benchmarks.pipeline [URL]`
 
-The relay, the worker and the monitor share one core. Both engines are the bundled one, on a real model, behind a
-memo that makes them instant. URL is such a memo that is already running.
+The worker and the monitor share one core, and the relay that feeds them is on the other. Both engines are the
+bundled one, on a real model, behind a memo that makes them instant. URL is such a memo that runs already.
 """
 
 import contextlib
@@ -42,6 +42,7 @@ def measure(memo, mode, temperature, stream):
     requests = traffic.requests(DISTINCT, temperatures=[temperature], model=SMOL, stream=stream)
     bodies = [json.dumps(each).encode() for each in requests]
     with proxies.driftline(memo, f"{memo} {mode}") as proxy:
+        proxy.process.cpu_affinity([proxies.LOAD_CORE])
         for body in 4 * bodies:  # The memo learns the answers, and those to the experiments.
             proxy.serve.http.post(CHAT, content=body).raise_for_status()
         proxy.settle()

@@ -92,7 +92,7 @@ class Draws(Struct, frozen=True):
     temperature: float
     """Capped at 1. The same noise in the logits shows the more, the colder the sampler is."""
     fits: list[float]
-    """The log likelihood ratio of each of `HYPOTHESES` to what was intended."""
+    """The log likelihood ratio of each of `HYPOTHESES` to what was intended. Empty if they were not tried."""
     residuals: list[float]
     """The gap, or the excess surprisal, that is left a token under each of them."""
     excess: float = 0.0

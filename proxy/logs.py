@@ -7,6 +7,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import structlog
 from structlog.typing import EventDict
 
 MAX_WAITING_LINES = 10_000
+# Waking the thread for each line would cost more than writing it.
+PAUSE_SECONDS = 0.02
 _STDERR = 2
 
 
@@ -57,6 +60,8 @@ class _Writer:
         while (line := self._lines.get()) is not None:
             with contextlib.suppress(OSError):
                 os.write(_STDERR, line.encode(errors="replace") + b"\n")
+            if self._lines.empty():
+                time.sleep(PAUSE_SECONDS)
 
     def _finish(self) -> None:
         self._put(None)

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import fastapi
 import msgspec
@@ -13,10 +13,12 @@ from starlette.exceptions import HTTPException
 
 from backends.bundled.engine import Engine
 from backends.bundled.replies import Replier
-from backends.engines.transformers import SCORE_PATH, Transformers
+from backends.engines.transformers import SCORE_PATH, Transformers, pack_scores
 from backends.errors import BadRequest, error_body
 from backends.request import PATHS, Endpoint, parse_request
-from backends.scores import ScoreRequest
+from backends.scores import ScoreRequest, Scores
+
+T = TypeVar("T")
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
@@ -45,7 +47,7 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
         replier = Replier(request, job, engine.name, fingerprint)
         if request.stream:
             return StreamingResponse(replier.events(engine.generate(job)), media_type="text/event-stream")
-        return await _reply_unless_left(http, replier.whole(engine.generate(job)))
+        return await _reply_unless_left(http, replier.whole(engine.generate(job)), _json)
 
     @app.post(PATHS["chat"])
     async def chat(http: fastapi.Request) -> Response:
@@ -59,7 +61,7 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
     async def score(http: fastapi.Request) -> Response:
         ask = msgspec.json.decode(await _read_body(http), type=ScoreRequest)
         check_model(ask.model)
-        return await _reply_unless_left(http, engine.score(ask))
+        return await _reply_unless_left(http, engine.score(ask), _packed)
 
     @app.post("/tokenize")
     async def tokenize(http: fastapi.Request) -> Response:
@@ -98,12 +100,14 @@ async def _read_body(http: fastapi.Request) -> bytes:
     return bytes(body)
 
 
-async def _reply_unless_left(http: fastapi.Request, work: Coroutine[Any, Any, object]) -> Response:
+async def _reply_unless_left(
+    http: fastapi.Request, work: Coroutine[Any, Any, T], reply: Callable[[T], Response]
+) -> Response:
     """Stop working for a client that has left. Starlette does that for streams only."""
     working, leaving = asyncio.create_task(work), asyncio.ensure_future(http.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        return _json(working.result()) if working.done() else Response(status_code=499)
+        return reply(working.result()) if working.done() else Response(status_code=499)
     finally:
         working.cancel()
         leaving.cancel()
@@ -116,3 +120,7 @@ def _refuse(_: fastapi.Request, error: Exception) -> Response:
 
 def _json(content: object) -> Response:
     return Response(msgspec.json.encode(content), media_type="application/json")
+
+
+def _packed(scores: Scores) -> Response:
+    return Response(pack_scores(scores), media_type="application/msgpack")

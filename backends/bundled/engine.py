@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
@@ -11,20 +12,27 @@ import msgspec
 from backends.bundled.beams import MAX_WIDTH
 from backends.bundled.generation import Job, Step, generate
 from backends.bundled.network import Network
-from backends.bundled.scoring import score_slices
-from backends.engines.transformers import CHAIN_FIELD, ScoreReply, Transformers
+from backends.bundled.scoring import batch_of, score_slices, score_together
+from backends.engines.transformers import CHAIN_FIELD, Transformers
 from backends.errors import BadRequest
 from backends.model.files import ModelFiles
 from backends.parameters import intended
 from backends.request import Request
 from backends.sampling import Chain
-from backends.scores import MAX_EXTRA_IDS, ScoreRequest
+from backends.scores import MAX_EXTRA_IDS, ScoreRequest, Scores
 
 T = TypeVar("T")
 
 # Each running request holds a key-value cache.
 MAX_RUNNING = 8
 MAX_CHOICES = 128
+MAX_CONSIDERED = 32
+
+
+@dataclass(eq=False)
+class _Waiting:
+    ask: ScoreRequest
+    scores: Scores | None = None
 
 
 class Engine:
@@ -33,6 +41,7 @@ class Engine:
         self.files = files
         self.network = network
         self._running = asyncio.Semaphore(MAX_RUNNING)
+        self._waiting: list[_Waiting] = []
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
 
     def prepare(self, request: Request) -> Job:
@@ -62,18 +71,34 @@ class Engine:
             if step is not None:
                 yield step
 
-    async def score(self, ask: ScoreRequest) -> ScoreReply:
+    async def score(self, ask: ScoreRequest) -> Scores:
         if not ask.answer or len(ask.extra_ids) > MAX_EXTRA_IDS:
             raise BadRequest(f"`answer` needs a token, and `extra_ids` may have {MAX_EXTRA_IDS} at most")
         if ask.default_rope and not self.network.default_rope:
             raise BadRequest("the model has no RoPE settings to lose")
         self._check_fit(ask.prompt, len(ask.answer))
         self._check_ids(ask.prompt + ask.answer + ask.extra_ids)
-        whole = ScoreReply()
-        async for part in self._run(score_slices(self.network, ask)):
-            for name in ScoreReply.__struct_fields__:
-                getattr(whole, name).extend(getattr(part, name))
-        return whole
+        waiting = _Waiting(ask)
+        self._waiting.append(waiting)
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._score_batch, waiting)
+        finally:
+            self._waiting.remove(waiting)
+        if waiting.scores:
+            return waiting.scores
+        return Scores.joined([part async for part in self._run(score_slices(self.network, ask)) if part])
+
+    def _score_batch(self, first: _Waiting) -> None:
+        """On the model's thread: one pass for this request, if it is short, and for others that wait."""
+        if first.scores is None:
+            others = (
+                each for each in self._waiting[:MAX_CONSIDERED] if each is not first and not each.scores
+            )
+            waiting = [first, *others]
+            batch = [waiting[index] for index in batch_of(self.network, [each.ask for each in waiting])]
+            scored = score_together(self.network, [each.ask for each in batch]) if batch else []
+            for each, scores in zip(batch, scored, strict=True):
+                each.scores = scores
 
     async def _run(self, steps: Iterator[T]) -> AsyncIterator[T]:
         """Take each step on the model's thread. Between two, other requests get a turn and this may end."""

@@ -1,5 +1,6 @@
 """The model's forward pass, a window of tokens at a time."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import torch
 import transformers
 from torch.func import functional_call
 
-from backends.bundled.prefixes import Prefixes
+from backends.bundled.prefixes import Prefixes, can_be_cut
+from backends.bundled.products import use_onednn
 from backends.errors import ModelFilesError
 
 # Logits are positions x vocabulary floats: 4,000 by 150,000 is 2.4 GB. So they are made in slices. Each
@@ -40,6 +42,10 @@ class Network:
         self.default_rope = dict(_default_rope(self.module))
         """The buffers that would differ with no RoPE settings. None do in a model that needs none."""
         self.prefixes = Prefixes()
+        if self.device.type == "cpu":
+            use_onednn(self.module)
+        self.packs = _can_pack(self, config)
+        """Whether several sequences can be read in one pass."""
 
 
 class Reading:
@@ -63,27 +69,70 @@ class Reading:
         start = 0
         while start < len(tokens):
             end = min(start + WINDOW, max(start, first_wanted) + SLICE, len(tokens))
-            yield self._forward([tokens[start:end]], rows=max(end - max(start, first_wanted), 0))[0]
+            rows = max(end - max(start, first_wanted), 0)
+            logits = self._forward([tokens[start:end]], logits_to_keep=max(rows, 1))[0]  # 0 would mean all.
+            yield logits[len(logits) - rows :]
             start = end
+
+    def feed_together(
+        self, sequences: Sequence[Sequence[int]], seeing: Sequence[int], wanted: Sequence[int]
+    ) -> Sequence[torch.Tensor]:
+        """Read them end to end, with no padding. Each sees only itself, and so many tokens of the cache."""
+        cached, lengths = self.cache.get_seq_length() if self.cache else 0, list(map(len, sequences))
+        mask = torch.full((sum(lengths), cached + sum(lengths)), -torch.inf)
+        positions: list[int] = []
+        rows: list[int] = []
+        for end, length, seen, count in zip(
+            itertools.accumulate(lengths), lengths, seeing, wanted, strict=True
+        ):
+            own = mask[end - length : end]
+            own[:, :seen] = 0
+            own[:, cached + end - length : cached + end].triu_(1)
+            positions += range(seen, seen + length)
+            rows += range(end - count, end)
+        device = self._network.device
+        logits = self._forward(
+            [list(itertools.chain(*sequences))],
+            attention_mask=mask[None, None].to(device, self._network.module.dtype),
+            position_ids=torch.tensor([positions], device=device),
+            logits_to_keep=torch.tensor(rows, device=device),
+        )
+        parts: Sequence[torch.Tensor] = logits[0].split(list(wanted))
+        return parts
 
     @torch.inference_mode()
     def branch(self, parents: Sequence[int], tokens: Sequence[int]) -> torch.Tensor:
         """Go on with several sequences: each is one of the last step's, and a token. Gives their logits."""
         cache: Any = self.cache
         cache.reorder_cache(torch.tensor(parents, device=self._network.device))
-        return self._forward([[token] for token in tokens], rows=1)[:, 0]
+        return self._forward([[token] for token in tokens], logits_to_keep=1)[:, -1]
 
     @torch.inference_mode()
-    def _forward(self, batch: Sequence[Sequence[int]], rows: int) -> torch.Tensor:
+    def _forward(self, batch: Sequence[Sequence[int]], **inputs: Any) -> torch.Tensor:
         output = self._forward_pass(
             input_ids=torch.tensor(batch, device=self._network.device),
             past_key_values=self.cache,
             use_cache=True,
-            logits_to_keep=max(rows, 1),  # 0 would mean all.
+            **inputs,
         )
         self.cache = output.past_key_values
-        logits: torch.Tensor = output.logits
-        return logits[:, logits.shape[1] - rows :].float()
+        logits: torch.Tensor = output.logits.float()
+        return logits
+
+
+def _can_pack(network: Network, config: Any) -> bool:
+    """Tried, since some architectures take no mask or positions of ours, and not all of them say so."""
+    # These change their frequencies with the longest sequence in a pass.
+    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
+        return False
+    alone, together = Reading(network), Reading(network)
+    (expected,) = alone.feed([7, 8, 9], wanted=2)
+    try:
+        _, got = together.feed_together([[4, 5, 6, 5, 4], [7, 8, 9]], seeing=[0, 0], wanted=[1, 2])
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    rounding = 1e-4 if network.dtype == "float32" else 0.05
+    return can_be_cut(alone.cache) and bool((got - expected).abs().max() <= rounding * expected.abs().max())
 
 
 def _default_rope(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

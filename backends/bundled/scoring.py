@@ -1,71 +1,59 @@
-"""Scoring given tokens: each position's distribution, boiled down to its top and a histogram of the rest."""
+"""Scoring given tokens: a long request a slice at a time, and short ones several to a pass."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
-import torch
-
-from backends.bundled.network import Network, Reading
-from backends.engines.transformers import ScoreReply
-from backends.scores import ScoreRequest
-from backends.wire import LOWEST_LOGPROB
-
-TOP_K = 64
-# The tail is binned by its distance below the last of the top tokens.
-TAIL_BINS = 40
-BIN_NATS = 0.5
+from backends.bundled.network import SLICE, WINDOW, Network, Reading
+from backends.bundled.prefixes import FEWEST_TOKENS, parts_of
+from backends.bundled.summary import summarize
+from backends.scores import ScoreRequest, Scores
 
 
-def score_slices(network: Network, ask: ScoreRequest) -> Iterator[ScoreReply]:
-    """One forward pass a step, each yielding the scores of the positions that it covered."""
-    served = torch.tensor(ask.answer, device=network.device)
-    extra = torch.tensor(sorted(set(ask.extra_ids)), dtype=torch.long, device=network.device)
+def score_slices(network: Network, ask: ScoreRequest) -> Iterator[Scores | None]:
+    """One forward pass a step, each yielding the scores of the positions that it covered, if any."""
     reading, known, done = Reading(network, default_rope=ask.default_rope), 0, 0
     # The prompt's last token is always read, for the logits that follow it.
     if not ask.default_rope:
         reading.cache, known = network.prefixes.resume(ask.prompt[:-1])
     for logits in reading.feed(ask.prompt[known:] + ask.answer[:-1], wanted=len(ask.answer)):
-        tokens = served[done : done + len(logits), None]
-        yield _served_only(logits, tokens) if ask.served_only else _summarize(logits, tokens, extra)
+        yield summarize(logits, ask.answer[done : done + len(logits)], ask) if len(logits) else None
         done += len(logits)
-    if not ask.default_rope:
+    if not ask.default_rope and _is_worth_keeping(ask, known):
         network.prefixes.keep(ask.prompt[:-1], reading.cache)
 
 
-@torch.inference_mode()
-def _served_only(logits: torch.Tensor, served: torch.Tensor) -> ScoreReply:
-    logprobs = logits.log_softmax(dim=1).gather(1, served).clamp_(min=LOWEST_LOGPROB)
-    ranks = (logits > logits.gather(1, served)).sum(dim=1) + 1
-    return ScoreReply(logprobs[:, 0].tolist(), ranks.tolist(), served.tolist(), logprobs.tolist())
+def batch_of(network: Network, waiting: Sequence[ScoreRequest]) -> list[int]:
+    """Which can share one pass with the first: they go on from the same cached prompt, and fit."""
+    first = network.prefixes.closest(waiting[0].prompt[:-1])[0]
+    chosen, tokens, rows = [], 0, 0
+    for index, ask in enumerate(waiting if network.packs else ()):
+        known = network.prefixes.shared(first, ask.prompt[:-1])
+        size = len(ask.prompt) - known + len(ask.answer) - 1
+        # With nothing cached, the first goes alone: the others may well begin as it does.
+        suits = first and network.prefixes.closest(ask.prompt[:-1])[1] < known + FEWEST_TOKENS
+        if suits and not ask.default_rope and tokens + size <= WINDOW and rows + len(ask.answer) <= SLICE:
+            chosen.append(index)
+            tokens, rows = tokens + size, rows + len(ask.answer)
+        elif not chosen:
+            break
+    return chosen
 
 
-@torch.inference_mode()
-def _summarize(logits: torch.Tensor, served: torch.Tensor, extra: torch.Tensor) -> ScoreReply:
-    normalizers = logits.logsumexp(dim=1, keepdim=True)
-    rest = (logits - normalizers).clamp_(min=LOWEST_LOGPROB)
-    served_logprobs = rest.gather(1, served)
-    ranks = (rest > served_logprobs).sum(dim=1) + 1
-
-    extra_logprobs = rest[:, extra]
-    rest[:, extra] = -torch.inf
-    top = rest.topk(min(TOP_K, rest.shape[1] - len(extra)))
-    rest.scatter_(1, top.indices, -torch.inf)
-    counts, logprobs = _histogram(rest, ceiling=top.values[:, -1:])
-    return ScoreReply(
-        served=served_logprobs[:, 0].tolist(),
-        ranks=ranks.tolist(),
-        ids=torch.cat([top.indices, extra.expand(len(rest), -1)], dim=1).tolist(),
-        logprobs=torch.cat([top.values, extra_logprobs], dim=1).tolist(),
-        tail_counts=counts.tolist(),
-        tail_logprobs=logprobs.tolist(),
-        log_normalizers=normalizers[:, 0].tolist(),
-    )
+def score_together(network: Network, asks: Sequence[ScoreRequest]) -> list[Scores]:
+    prefixes, reading = network.prefixes, Reading(network)
+    entry = prefixes.closest(asks[0].prompt[:-1])[0]
+    known = [prefixes.shared(entry, ask.prompt[:-1]) for ask in asks]
+    reading.cache, cached = prefixes.resume(asks[known.index(max(known))].prompt[: max(known)], entry)
+    sequences = [ask.prompt[start:] + ask.answer[:-1] for ask, start in zip(asks, known, strict=True)]
+    logits = reading.feed_together(sequences, known, [len(ask.answer) for ask in asks])
+    starts = itertools.accumulate(map(len, sequences), initial=cached)
+    for ask, shared, start in zip(asks, known, starts, strict=False):
+        if _is_worth_keeping(ask, shared):
+            own = slice(start, start + len(ask.prompt) - 1 - shared)
+            prefixes.keep(ask.prompt[:-1], parts_of(reading.cache, slice(shared), own))
+    return [summarize(rows, ask.answer, ask) for rows, ask in zip(logits, asks, strict=True)]
 
 
-def _histogram(tail: torch.Tensor, ceiling: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """How many tokens fall in each bin, and the log of their mean probability. Overwrites `tail`."""
-    below = tail.sub_(ceiling)
-    bins = (below / -BIN_NATS).clamp_(max=TAIL_BINS - 1).long()
-    empty = tail.new_zeros(len(tail), TAIL_BINS)
-    counts = empty.scatter_add(1, bins, below.isfinite().float())
-    mass = empty.scatter_add(1, bins, below.exp_())
-    return counts, ((mass / counts.clamp(min=1)).log() + ceiling).clamp(min=LOWEST_LOGPROB)
+def _is_worth_keeping(ask: ScoreRequest, known: int) -> bool:
+    """A copy of a long system prompt for each short question would push everything else out."""
+    return len(ask.prompt) - known > max(FEWEST_TOKENS, 0 if ask.served_only else known // 20)

@@ -17,6 +17,7 @@ from backends.scores import ScoreRequest, Scores
 SCORE_PATH = "/v1/driftline/score"
 CHAIN_FIELD = "driftline_chain"
 
+_PACKED = msgspec.msgpack.Decoder(dict[str, tuple[list[int], memoryview]])
 _LIBRARY_DEFAULTS: Json = {"top_k": 50, "max_tokens": 20}
 
 
@@ -26,16 +27,24 @@ def as_plain_library(request: Request, files: ModelFiles) -> Sampling:
     return sampling if files.do_sample else msgspec.structs.replace(sampling, temperature=0)
 
 
-class ScoreReply(msgspec.Struct):
-    """The fields of `Scores`, as JSON."""
+def pack_scores(scores: Scores) -> bytes:
+    """MessagePack: each field's shape, and its numbers as bytes. Reading JSON is ten times slower."""
+    arrays = {name: rows for name, rows in vars(scores).items() if rows is not None}
+    return msgspec.msgpack.encode(
+        {name: (rows.shape, rows.astype(_types(name)[0]).tobytes()) for name, rows in arrays.items()}
+    )
 
-    served: list[float] = []
-    ranks: list[int] = []
-    ids: list[list[int]] = []
-    logprobs: list[list[float]] = []
-    tail_counts: list[list[float]] = []
-    tail_logprobs: list[list[float]] = []
-    log_normalizers: list[float] = []
+
+def unpack_scores(data: bytes) -> Scores:
+    arrays = {}
+    for name, (shape, numbers) in _PACKED.decode(data).items():
+        sent, used = _types(name)
+        arrays[name] = np.frombuffer(numbers, sent).reshape(shape).astype(used)
+    return Scores(**arrays)
+
+
+def _types(field: str) -> tuple[str, str]:
+    return ("<i4", "i8") if field in ("ids", "ranks") else ("<f4", "f8")
 
 
 class Transformers(OpenAIServer):
@@ -60,9 +69,8 @@ class Transformers(OpenAIServer):
         return {CHAIN_FIELD: ask.chain}
 
     async def score(self, ask: ScoreRequest) -> Scores:
-        reply = (await self.client.post(SCORE_PATH, ask)).read(ScoreReply)
+        reply = await self.client.post(SCORE_PATH, ask)
         try:
-            arrays = {name: np.array(rows) for name, rows in msgspec.structs.asdict(reply).items() if rows}
-            return Scores(**arrays).checked(ask)
-        except (TypeError, ValueError) as error:
+            return unpack_scores(reply.body).checked(ask)
+        except (TypeError, ValueError, IndexError) as error:
             raise BadAnswer("rows are missing or of unequal length") from error

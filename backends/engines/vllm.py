@@ -1,5 +1,8 @@
 """vLLM, which scores through `prompt_logprobs`."""
 
+import itertools
+from operator import attrgetter
+
 import msgspec
 import numpy as np
 
@@ -9,14 +12,17 @@ from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
 from backends.errors import BadAnswer
 from backends.model.template import TEMPLATE_FIELDS
 from backends.request import PATHS, Json, Request
-from backends.sampling import Sampling
+from backends.sampling import Count, Sampling
 from backends.scores import ScoreRequest, Scores
 from backends.wire import Tokenized
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, gc=False):
     logprob: float
     rank: int
+
+
+_ROWS = msgspec.json.Decoder(dict[Count, _Entry])
 
 
 class _Choice(msgspec.Struct):
@@ -66,16 +72,19 @@ class Vllm(OpenAIServer):
         reply = (await self.client.post(PATHS["completions"], body)).read(_Reply)
         try:
             positions = reply.choices[0].prompt_logprobs[len(ask.prompt) :]
-            rows = [msgspec.json.decode(position, type=dict[int, _Entry]) for position in positions]
+            rows = _ROWS.decode_lines(b" ".join(positions))
             served = [row[token] for row, token in zip(rows, ask.answer, strict=True)]
         except (KeyError, ValueError) as error:
             raise BadAnswer("prompt_logprobs do not match the tokens that were sent") from error
-        # A row also holds the served token where that is not among the best.
         width = min(self.top_logprobs, *map(len, rows))
-        best = [sorted(row.items(), key=lambda item: -item[1].logprob)[:width] for row in rows]
+        for row in rows:
+            while len(row) > width:  # It also holds the served token where that is not among the best.
+                del row[min(row, key=lambda token: row[token].logprob)]
+        shape, size = (len(rows), width), len(rows) * width
+        entries = itertools.chain.from_iterable(map(dict.values, rows))
         return Scores(
             served=np.array([entry.logprob for entry in served]),
             ranks=np.array([entry.rank for entry in served]),
-            ids=np.array([[token for token, _ in row] for row in best]),
-            logprobs=np.array([[entry.logprob for _, entry in row] for row in best]),
+            ids=np.fromiter(itertools.chain.from_iterable(rows), np.int64, size).reshape(shape),
+            logprobs=np.fromiter(map(attrgetter("logprob"), entries), np.float64, size).reshape(shape),
         ).checked(ask)

@@ -29,6 +29,7 @@ class ChatTemplate:
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         self._template = environment.from_string(source)
+        self._template.globals = dict(self._template.globals)  # Quicker to copy than a chain of maps.
         self._variables = variables
         self.source = source
         self.tells_the_date = "strftime_now" in source

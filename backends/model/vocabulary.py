@@ -4,6 +4,7 @@ transformers' tokenizer classes rebuild parts of that file from their own code, 
 texts differently. The file is what the model was trained with, so it is the truth here.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 
@@ -31,13 +32,15 @@ class Vocabulary:
         return self._pieces.get(token, b"")
 
     def pieces(self, tokens: Iterable[int]) -> bytes:
-        return b"".join(map(self.piece, tokens))
+        return b"".join(map(self._pieces.get, tokens, itertools.repeat(b"")))
 
     def id_of(self, piece: bytes) -> int | None:
         return self._ids.get(piece)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[
+            0
+        ].ids
         return ids
 
     def encode_continuation(self, text: bytes) -> list[int]:

@@ -1,4 +1,4 @@
-"""A scripted engine that takes no time, so that a proxy is all there is to measure: `engine.py PORT`
+"""A scripted engine that takes no time, so that a proxy is all there is to measure: `engine.py PORT [DELAY]`
 
 `"pace": true` in a streamed request spaces its 64 chunks 20 ms apart.
 """
@@ -56,6 +56,9 @@ _MODELS = whole({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
 
 
 class Engine(asyncio.Protocol):
+    def __init__(self, delay=0):
+        self.delay = float(delay)
+
     def connection_made(self, transport):
         self.transport, self.parser = transport, httptools.HttpRequestParser(self)
         self.url, self.edges = b"", b""
@@ -75,8 +78,14 @@ class Engine(asyncio.Protocol):
             self.transport.write(_MODELS)
         elif b'"pace":true' in flags:
             self.pace(0, asyncio.get_running_loop().time())
+        elif self.delay:
+            asyncio.get_running_loop().call_later(self.delay, self.write, _REPLIES["whole"])
         else:
             self.transport.write(_REPLIES["stream" if b'"stream":true' in flags else "whole"])
+
+    def write(self, data):
+        if not self.transport.is_closing():
+            self.transport.write(data)
 
     def pace(self, index, started):
         if not self.transport.is_closing():
@@ -86,10 +95,10 @@ class Engine(asyncio.Protocol):
                 asyncio.get_running_loop().call_at(due, self.pace, index + 1, started)
 
 
-async def serve(port, protocol=Engine):
+async def serve(port, protocol):
     server = await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", port, backlog=8192)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1])))
+    uvloop.run(serve(int(sys.argv[1]), lambda: Engine(*sys.argv[2:])))

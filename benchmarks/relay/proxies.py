@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -51,9 +52,24 @@ class Proxy:
     def compared(self):
         return self.serve.status()["shadows"]["compared"] if self.serve else None
 
+    def wait_until_idle(self):
+        """LiteLLM goes on mirroring after the load has ended."""
+        until(lambda: not self.process or self.process.cpu_percent(0.1) < 20)
+
     def settle(self):
         if self.serve:
             until(lambda: not self.serve.status()["shadows"]["pending"], 120, pause=0.1)
+
+
+def handed_off(proxy):
+    """Puts a worker that does nothing in the real one's place, so that the relay hands off everything."""
+    proxy.serve.child("worker").suspend()
+    proxy.serve.child("monitor").cpu_affinity([LOAD_CORE])
+    (hub,) = proxy.serve.folder.glob("*/relay0")
+    (control,) = proxy.serve.status()["controls"]
+    return subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.relay.sink", hub, control["route"], control["reference"]]
+    )
 
 
 def engine(module="engine", *arguments):
@@ -70,7 +86,7 @@ def direct(primary, _):
 def driftline(primary, reference, *flags):
     references = ("--reference", reference) if reference else ()
     with tempfile.TemporaryDirectory() as folder, _on_the_proxy_core():
-        serve = Serve(Path(folder), "--primary", primary, *references, *flags)
+        serve = Serve(Path(folder), "--primary", primary, *references, *flags, env={"TMPDIR": folder})
         with contextlib.closing(serve):
             os.sched_setaffinity(0, {LOAD_CORE})
             serve.status()

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.sampler import NO_TOKEN, Candidates, Floats, History, Ints, run_chain
+from backends.sampler import NO_TOKEN, Candidates, Floats, History, Ints, exp, is_among, run_chain
 from backends.sampling import Chain, Sampling
 from backends.scores import Scores
 from proxy.compare.served import Served
@@ -43,11 +43,23 @@ class Scored:
     @cached_property
     def column(self) -> Ints:
         """Where each served token is among the candidates: itself, or its bin of the tail."""
-        ids, logits, counts = (array[:, :-1] for array in vars(self.candidates).values())
-        distance = np.abs(logits - self.candidates.logits[:, -1:])
-        distance = np.where((ids == NO_TOKEN) & (counts > 0), distance, np.inf)
-        nearest: Ints = np.where(ids == self.tokens[:, None], -1, distance).argmin(axis=1)
+        ids, logits, counts = vars(self.candidates).values()
+        listed = ids[:, self.known] == ids[:, -1:]
+        nearest: Ints = listed.argmax(axis=1)
+        if len(rows := np.flatnonzero(~listed.any(axis=1))):
+            tail = slice(self.known.stop, -1)
+            distance = np.where(
+                counts[rows, tail] > 0, np.abs(logits[rows, tail] - logits[rows, -1:]), np.inf
+            )
+            nearest[rows] = tail.start + distance.argmin(axis=1)
         return nearest
+
+    @cached_property
+    def behind(self) -> Floats:
+        """How far each served token's logit is behind the best, before any sampler."""
+        logits = self.candidates.logits
+        behind: Floats = logits[:, self.known].max(axis=1) - logits[:, -1]
+        return behind
 
     def restricted(self, allowed: Mask | bool = True, rows: Mask | bool = True) -> "Scored":
         mask = self.allowed & allowed
@@ -56,6 +68,8 @@ class Scored:
 
     def rows(self, start: int, end: int) -> "Scored":
         """Some of the positions. `served` and `scores` stay whole."""
+        if end - start == len(self.allowed):
+            return self
         candidates = Candidates(*(array[start:end] for array in vars(self.candidates).values()))
         history = replace(self.history, answer=self.history.answer[: end - 1])
         return replace(self, candidates=candidates, history=history, allowed=self.allowed[start:end])
@@ -67,19 +81,35 @@ class Expectation:
     def __init__(self, scored: Scored, sampling: Sampling, chain: Chain) -> None:
         self.greedy = sampling.greedy
         self.used: Mask = scored.allowed[:, -1]
-        self.visible = self.used
-        """The positions at which probabilities and surprisals mean anything."""
         self._scored = scored
         self._scale = 1 if sampling.greedy else sampling.temperature
         self._drawn = run_chain(scored.candidates, sampling, chain, scored.history)
-        counts = self._drawn.counts * scored.allowed
-        if scored.scores.tail_counts is None:
+
+    @cached_property
+    def visible(self) -> Mask:
+        """The positions at which probabilities and surprisals mean anything."""
+        scored = self._scored
+        return (
+            self.used & (scored.column < scored.known.stop)
+            if scored.scores.tail_counts is None
+            else self.used
+        )
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        counts, drawn = self._counts, self._drawn
+        possible = counts.any(axis=1, keepdims=True)
+        return Candidates(
+            drawn.ids, drawn.logits, counts if possible.all() else np.where(possible, counts, drawn.counts)
+        )
+
+    @cached_property
+    def _counts(self) -> Floats:
+        counts = self._drawn.counts * self._scored.allowed
+        if self._scored.scores.tail_counts is None:
             # With only a guess at the tail, judge the draw given that it fell among the known tokens.
-            counts[:, scored.known.stop :] = 0
-            self.visible = self.used & (scored.column < scored.known.stop)
-        self._counts = counts
-        possible = np.where(counts.any(axis=1, keepdims=True), counts, self._drawn.counts)
-        self.candidates = Candidates(self._drawn.ids, self._drawn.logits, possible)
+            counts[:, self._scored.known.stop :] = 0
+        return counts
 
     @cached_property
     def logprobs(self) -> Floats:
@@ -88,7 +118,7 @@ class Expectation:
 
     @cached_property
     def masses(self) -> Floats:
-        return self.candidates.counts * np.exp(self.logprobs)
+        return self.candidates.counts * exp(self.logprobs)
 
     @cached_property
     def kept(self) -> Floats:
@@ -105,7 +135,8 @@ class Expectation:
     @cached_property
     def gaps(self) -> Floats:
         """The best token's logit less the served one's, after bias and penalties."""
-        gaps: Floats = np.clip(self._shortfalls[:, -1], 0, MAX_NATS) * self.used
+        behind = (self._best - self._drawn.logits[:, -1]) * self._scale
+        gaps: Floats = np.minimum(np.maximum(behind, 0), MAX_NATS) * self.used
         return gaps
 
     @cached_property
@@ -113,9 +144,14 @@ class Expectation:
         return np.minimum(-self.logprobs, MAX_NATS)
 
     @cached_property
+    def entropy(self) -> Floats:
+        entropy: Floats = np.vecdot(self.masses, self.surprisals)
+        return entropy
+
+    @cached_property
     def excess(self) -> Floats:
         """The served token's surprisal less the expected, at the visible positions."""
-        excess: Floats = self.surprisals[:, -1] - (self.masses * self.surprisals).sum(axis=1)
+        excess: Floats = self.surprisals[:, -1] - self.entropy
         return excess[self.visible]
 
     @property
@@ -126,31 +162,36 @@ class Expectation:
     @cached_property
     def rivals(self) -> Floats:
         """What each of the known tokens would have cost."""
-        return (self._shortfalls if self.greedy else self.surprisals)[:, self._scored.known]
+        known = self._scored.known
+        return (
+            self._best[:, None] - self._drawn.logits[:, known] if self.greedy else self.surprisals[:, known]
+        )
 
     @cached_property
-    def _shortfalls(self) -> Floats:
-        known, logits = self._scored.known, self._drawn.logits
-        best = np.where(self._scored.allowed[:, known], logits[:, known], -np.inf).max(axis=1, keepdims=True)
-        shortfalls: Floats = (best - logits) * self._scale
-        return shortfalls
+    def _best(self) -> Floats:
+        known = self._scored.known
+        logits, allowed = self._drawn.logits[:, known], self._scored.allowed[:, known]
+        best: Floats = (logits if allowed.all() else np.where(allowed, logits, -np.inf)).max(axis=1)
+        return best
 
 
 def combine(served: Served, scores: Scores, end_ids: Collection[int]) -> Scored:
     tokens, logprobs = np.array(served.tokens), scores.served.copy()
     if served.assumed_end:
-        ends = np.where(np.isin(scores.ids[-1], list(end_ids)), scores.logprobs[-1], -np.inf)
+        ends = np.where(is_among(scores.ids[-1], end_ids), scores.logprobs[-1], -np.inf)
         if ends.max() > logprobs[-1]:
             tokens[-1], logprobs[-1] = scores.ids[-1, ends.argmax()], ends.max()
     tail_counts, tail_logprobs = _tail(scores)
     normalizers = scores.log_normalizers
     if normalizers is None:
         normalizers = USUAL_BEST_LOGIT - scores.logprobs.max(axis=1)
-    candidates = Candidates(
-        ids=np.column_stack([scores.ids, np.full(tail_counts.shape, NO_TOKEN), tokens]),
-        logits=np.column_stack([scores.logprobs, tail_logprobs, logprobs]) + normalizers[:, None],
-        counts=np.column_stack([np.ones_like(scores.logprobs), tail_counts, np.zeros_like(logprobs)]),
-    )
+    known, shape = scores.ids.shape[1], (len(tokens), scores.ids.shape[1] + tail_counts.shape[1] + 1)
+    ids, logits, counts = np.full(shape, NO_TOKEN), np.empty(shape), np.ones(shape)
+    ids[:, :known], ids[:, -1] = scores.ids, tokens
+    logits[:, :known], logits[:, known:-1], logits[:, -1] = scores.logprobs, tail_logprobs, logprobs
+    counts[:, known:-1], counts[:, -1] = tail_counts, 0
+    logits += normalizers[:, None]
+    candidates = Candidates(ids, logits, counts)
     history = History(served.prompt, served.tokens[:-1], end_ids)
     return Scored(served, scores, candidates, history, np.ones(candidates.ids.shape, dtype=np.bool_))
 

@@ -45,14 +45,21 @@ def propose(
     if served.exact or served.reported:
         return
     body = served.tokens[:-1] if served.assumed_end else served.tokens
-    text = vocabulary.pieces(body)
-    offsets = [0, *itertools.accumulate(len(vocabulary.piece(token)) for token in body)]
     costs, limit = expectation.costs, GREEDY_OUTLIER_NATS if expectation.greedy else SAMPLED_OUTLIER_NATS
+    if costs.max() <= limit:
+        return
+    text = vocabulary.pieces(body)
+    offsets = [0, *itertools.accumulate(map(len, map(vocabulary.piece, body)))]
 
     def fitting(position: int, offset: int) -> list[tuple[float, int]]:
         """The tokens that the reference finds likely at a position, and that the text has at an offset."""
-        rivals = zip(expectation.rivals[position], scored.scores.ids[position].tolist(), strict=True)
-        likely = ((cost, token, vocabulary.piece(token)) for cost, token in rivals if cost < limit)
+        near = np.flatnonzero(expectation.rivals[position] < limit)
+        rivals = zip(
+            expectation.rivals[position, near].tolist(),
+            scored.scores.ids[position, near].tolist(),
+            strict=True,
+        )
+        likely = ((cost, token, vocabulary.piece(token)) for cost, token in rivals)
         return [(cost, token) for cost, token, piece in likely if piece and text.startswith(piece, offset)]
 
     free = 0

@@ -19,7 +19,8 @@ def compare_scored(
     """Several choices are pooled, as one longer answer."""
     expectations = [Expectation(choice, sampling, chain) for choice in choices]
     gaps = np.concatenate([expectation.gaps[expectation.used] for expectation in expectations])
-    raw = [pair for choice in choices for pair in _reported_positions(choice, _raw(choice), vocabulary)]
+    reported = [choice for choice in choices if choice.served.reported]
+    raw = [pair for choice in reported for pair in _reported_positions(choice, _raw(choice), vocabulary)]
     logprobs = agreement(raw)
     comparison = Comparison(
         mode="score",

@@ -14,6 +14,7 @@ from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import require_bundled_engine
 from proxy.launch.http import HttpServer, Patience, on_stop_signal
+from proxy.launch.memory import keep_freed_memory
 
 DRAIN_SECONDS = 10
 
@@ -29,8 +30,9 @@ def run_engine(
         try:
             files = load_model_files(model, revision, template)
 
-            # Idle threads would otherwise spin, on cores that a primary or a relay may need.
-            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+            # Threads spin between two operations of a pass, but then leave the cores to a primary or a relay.
+            os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+            keep_freed_memory(256 * 1024 * 1024)
             from backends.bundled.app import create_app
             from backends.bundled.engine import Engine
             from backends.bundled.network import Network

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 
 from backends.transport import Origin
 from proxy.launch.http import HttpServer, Patience
+from proxy.launch.memory import keep_freed_memory
 from proxy.launch.plan import Plan
 from proxy.metrics import PRIMARY, REFUSALS, Tally
 from proxy.queue.hub import Hub
@@ -43,6 +44,7 @@ async def relay_server(plan: Plan, index: int, listener: socket.socket) -> Async
         await stack.enter_async_context(hub.listening())
         stack.callback(asyncio.create_task(take_pulse(tally)).cancel)
         connections = _allow_connections(2 * settings.max_open_requests + SPARE_CONNECTIONS)
+        keep_freed_memory(8 * 1024 * 1024)
         gc.freeze()  # Start-up's objects stay for good; a full collection over them would stall every stream.
         patience = Patience(settings.drain, settings.client_timeout, settings.timeout)
         yield HttpServer(

@@ -4,6 +4,8 @@ Each role imports its own code, so that a relay never loads numpy and a worker n
 """
 
 import asyncio
+import gc
+import os
 import socket
 import sys
 
@@ -11,6 +13,7 @@ import structlog
 import uvloop
 
 from proxy import logs
+from proxy.launch.memory import keep_freed_memory
 from proxy.launch.plan import Order
 from proxy.queue.local import LocalFeed, LocalInbox
 
@@ -27,6 +30,10 @@ async def _relay(order: Order) -> None:
 async def _worker(order: Order) -> None:
     from proxy.shadow.worker import work
 
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Its threads would only pass one text back and forth.
+    keep_freed_memory(32 * 1024 * 1024)
+    gc.freeze()
+    gc.set_threshold(20_000)  # A shadow makes thousands of objects, and hardly a cycle.
     await work(order.plan.settings, order.plan.child_urls, LocalInbox(order.plan.hubs))
 
 

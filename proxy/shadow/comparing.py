@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from backends.answer import Answer
-from backends.protocol import Backend, Scorer, ServedModel
+from backends.protocol import Backend, ServedModel, can_score
 from proxy.compare.case import Case
 from proxy.compare.checks.draw import check_draws
 from proxy.compare.examine import read_generated, read_logprobs, text_is_faithful
@@ -38,9 +39,9 @@ class Shadow:
     tokens: Budget
     finding: Finding | None = None
 
-    @property
+    @cached_property
     def scoring(self) -> Scoring | None:
-        if self.may_score and self.case.files and isinstance(self.reference, Scorer):
+        if self.may_score and self.case.files and can_score(self.reference):
             return Scoring(self.case, self.case.files, self.reference, self.model, self.tokens)
         return None
 
@@ -97,8 +98,13 @@ class Shadow:
             add_scored(self.finding, choices[0], case, scoring.files.vocabulary)
         comparison.prompt_mismatch = prompts.wrong if prompts.readings else None
         if not prompts.unknowable and text_is_faithful(evidence.readings):
-            moved = await experiments.without_rope(choices[0], scoring) if len(choices) == 1 else None
-            readings, evidence.draws = check_draws(choices, case, moved)
+            trying = experiments.trial_time.has_room()
+            moved = (
+                await experiments.without_rope(choices[0], scoring) if trying and len(choices) == 1 else None
+            )
+            started = time.thread_time()
+            readings, evidence.draws = check_draws(choices, case, moved, trying=trying)
+            experiments.trial_time.charge(1000 * (time.thread_time() - started) * trying)
             if evidence.draws and evidence.draws.rough and comparison.greedy:
                 comparison.gap = readings[Check.GAP].value
             # The reference's own view of these replaces the guesses that were made without it.

@@ -11,12 +11,14 @@ from proxy.compare.expectation import Scored
 from proxy.compare.fits import is_sharp
 from proxy.compare.served import Served
 from proxy.evidence import PASSED, Check, Reading
-from proxy.shadow.budget import Budget
+from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.scoring import Scoring
 
 EXPERIMENTS_PER_MINUTE = 30
 ROPE_TRIALS_PER_MINUTE = 10
 ROPE_TRIAL_EVERY = 4
+# Trying the hypotheses may take a tenth of a core.
+TRIAL_MS_PER_MINUTE, TRIAL_MS_AT_ONCE = 6000, 2000
 # A mean gap worth explaining, and how much of it may be left.
 NOTABLE_GAP, LEFT_OVER = 0.03, 0.2
 # Text that has lost its spaces has a token at least this improbable, and mending it wins as much.
@@ -24,9 +26,12 @@ SPACE_NATS = 5.0
 
 
 class Experiments:
-    """One reference's extra forward passes, within a budget."""
+    """One reference's extra work, within budgets."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, frugal: bool = False) -> None:
+        """A `frugal` one has live traffic to keep up with."""
+        self.trial_time = Budget(TRIAL_MS_PER_MINUTE, most=TRIAL_MS_AT_ONCE) if frugal else Budget(UNLIMITED)
+        """In milliseconds of CPU. Where it runs out does not depend on what an answer says."""
         self._budget = Budget(EXPERIMENTS_PER_MINUTE)
         self._rope_budget = Budget(ROPE_TRIALS_PER_MINUTE)
         self._turns = itertools.count()

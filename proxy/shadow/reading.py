@@ -1,5 +1,7 @@
 """From an exchange's bytes to its request and answer."""
 
+from collections.abc import Iterable
+
 from backends.answer import Answer
 from backends.errors import BadAnswer, BadRequest, ServerError
 from backends.request import Request, parse_request
@@ -8,14 +10,19 @@ from proxy.bodies import TooLarge, decompress
 from proxy.messages import Exchange, Reason
 from proxy.shadow.skip import Skip
 
+# Tokenizing takes over a hundred bytes of memory for each.
+MAX_CHARACTERS = 2_000_000
+
 
 def read_request(exchange: Exchange) -> Request:
     try:
-        return parse_request(exchange.endpoint, decompress(exchange.request))
+        request = parse_request(exchange.endpoint, decompress(exchange.request))
     except TooLarge as error:
         raise Skip(Reason.TOO_LARGE) from error
     except (BadRequest, ValueError) as error:
         raise Skip(Reason.UNREADABLE_REQUEST) from error
+    _check_length(text for _, text in request.texts)
+    return request
 
 
 def read_answer(exchange: Exchange) -> Answer:
@@ -30,4 +37,10 @@ def read_answer(exchange: Exchange) -> Answer:
         raise unfinished from error
     if not answer.finished:
         raise unfinished
+    _check_length(choice.reasoning + choice.content for choice in answer.choices)
     return answer
+
+
+def _check_length(texts: Iterable[str]) -> None:
+    if sum(map(len, texts)) > MAX_CHARACTERS:
+        raise Skip(Reason.TOO_LARGE)

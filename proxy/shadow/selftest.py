@@ -10,7 +10,7 @@ import numpy as np
 from backends.answer import Choice
 from backends.errors import BackendError, NotHonoured
 from backends.model.files import ModelFiles
-from backends.protocol import Backend, GenerateRequest, Scorer, ServedModel
+from backends.protocol import Backend, GenerateRequest, ServedModel, can_score
 from backends.request import parse_request
 from backends.sampling import Sampling
 from backends.scores import ScoreRequest
@@ -61,7 +61,7 @@ async def _run(backend: Backend, model: ServedModel, files: ModelFiles | None) -
         answer = (await backend.generate(ask)).answer
         return answer.choices[0], backend.dialect.build(answer.fingerprint)
 
-    if files and isinstance(backend, Scorer):
+    if files and can_score(backend):
         sentence = files.vocabulary.encode_continuation(_SENTENCE.encode())
         ask = ScoreRequest(
             model.name, files.vocabulary.encode(_SENTENCE, add_special_tokens=True), 2 * sentence

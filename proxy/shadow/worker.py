@@ -13,6 +13,7 @@ from proxy.metrics import PRIMARY
 from proxy.queue.interface import Inbox
 from proxy.shadow.breaker import Breaker
 from proxy.shadow.contact import REFRESH_SECONDS, Contact
+from proxy.shadow.experiments import Experiments
 from proxy.shadow.pipeline import Pipeline, Reference
 from proxy.shadow.primary import Primary
 from proxy.shadow.shelf import Shelf
@@ -55,5 +56,6 @@ def _reference(settings: ReferenceSettings, client: Client) -> Reference:
     return Reference(
         settings,
         Contact(settings.name, find, patience=patience, restarts=child),
+        experiments=Experiments(frugal=True),
         breaker=Breaker(settings.name),
     )

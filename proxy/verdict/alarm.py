@@ -75,9 +75,10 @@ class Alarm(Struct, eq=False):
         if self.ringing and at > self.last_at + STALE_SECONDS and log_e[self.best] < 0:
             self.fall = CLEARING_NATS
         self.last_at = max(at, self.last_at)
-        self.log_r = np.logaddexp(self.log_r, math.log(step)) + weight * log_e
+        won = log_e if weight == 1 else weight * log_e
+        self.log_r = np.logaddexp(self.log_r, math.log(step)) + won
         self.winning_since[self.winnings <= 0] = at
-        self.winnings = np.maximum(self.winnings + weight * log_e, 0)
+        self.winnings = np.maximum(self.winnings + won, 0)
         if self.ringing:
             self.fall = max(self.fall + min(-log_e[self.best], CLEARING_STEP_NATS), 0.0)
         if not self.fall:

@@ -29,8 +29,13 @@ Ringing = list[tuple[Check, Part, Alarm]]
 
 
 def find_drifts(
-    watch: Watch, ringing: Ringing, records: Sequence[Record], tolerances: Tolerances
+    watch: Watch,
+    ringing: Ringing,
+    records: Sequence[Record],
+    tolerances: Tolerances,
+    tried: Sequence[Record] = (),
 ) -> list[Drift]:
+    """`tried` are from before the records, and count for the draw only."""
     groups: dict[Check | None, Ringing] = defaultdict(list)
     for item in ringing:
         groups[None if item[0] in FORWARD else item[0]].append(item)
@@ -41,7 +46,7 @@ def find_drifts(
             watch.suspects(c) for c, rule in RULES.items() if c in FORWARD and check in rule.masks
         ):
             continue
-        drift = _drift(check, group, watch, records, tolerances)
+        drift = _drift(check, group, watch, records if check else [*tried, *records], tolerances)
         first = drifts.setdefault(drift.cause, drift)
         if first is not drift:
             first.checks += drift.checks

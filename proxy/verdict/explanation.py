@@ -26,6 +26,11 @@ class Record:
     """Those that counted."""
     compared: bool
 
+    @property
+    def was_tried(self) -> bool:
+        """Under every hypothesis. A busy worker has the time for a few exchanges only."""
+        return bool(self.evidence.draws and self.evidence.draws.fits)
+
 
 @dataclass(frozen=True)
 class Explanation:

@@ -59,7 +59,7 @@ def explain_draws(
         _AMOUNTS[check].format(mean, tolerances.limits[check]) for check, mean in beyond.items()
     )
     severe = any(abs(mean) >= _SEVERE[check] for check, mean in means.items())
-    drawn = [record for record in records if record.evidence.draws]
+    drawn = [record for record in records if record.was_tried]
     for window in WINDOWS:
         fit = _fit(drawn[-window:])
         lead = _lead_of_sampler(fit, records, ringing, tolerances)

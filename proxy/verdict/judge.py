@@ -20,6 +20,7 @@ from proxy.verdict.verdict import Verdict
 from proxy.verdict.watch import Watch
 
 REMEMBERED = 1500
+REMEMBERED_TRIALS = 120
 FAILURES_TO_BE_DOWN = 2
 KNOWN_FINGERPRINTS = 32
 # These leave no evidence, and are not chosen at random as sampling does.
@@ -50,6 +51,10 @@ class Memory(Struct):
     last_reason: Reason | None = None
     recorded: int = 0
     """How many records there have ever been."""
+    thinned: bool = False
+    """The last scored exchange that left the records had not been tried under the hypotheses."""
+    tried: list[Record] = []
+    """Those that had, among such. They alone can name a cause, and the rest would soon push them all out."""
 
 
 class Judge:
@@ -105,7 +110,7 @@ class Judge:
             and self._is_fresh(alarm.last_at, now)
             and not (blind and check in NEED_THE_REFERENCE)
         ]
-        drifts = find_drifts(self.watch, ringing, self.records, self.tolerances)
+        drifts = find_drifts(self.watch, ringing, self.records, self.tolerances, self.memory.tried)
         assurance = self.assurance()
         building = [
             check for check, _, a in self.watch.each() if a.building and self._is_fresh(a.last_at, now)
@@ -163,6 +168,7 @@ class Judge:
         self.watch.forget(Check)
         kept = [record for record in self.records if record.evidence.at >= onset]
         self.records.clear()
+        self.memory.tried = []
         for each in kept:
             self._record(replace(each, readings=self.tolerances.readings(each.evidence)))
 
@@ -175,6 +181,13 @@ class Judge:
             self.tolerances = tolerances_of(baseline) if baseline else Tolerances()
 
     def _record(self, record: Record) -> None:
+        memory = self.memory
+        if len(self.records) == REMEMBERED and (oldest := self.records[0]).evidence.draws:
+            if oldest.was_tried:
+                memory.tried = (
+                    [*memory.tried, oldest][-REMEMBERED_TRIALS:] if memory.thinned else memory.tried[1:]
+                )
+            memory.thinned = not oldest.was_tried
         self.records.append(record)
         self.memory.recorded += 1
 

@@ -24,6 +24,7 @@ CHAT_DECAY, CHAT_FLOOR = 0.8, 0.25
 SEED_DECAY = 0.93
 # Corrupt answers are a fault of their own while they are rare. Two close together may be a broken model.
 CORRUPT_MEMORY, CORRUPT_OFTEN = 0.85, 0.2
+_BY_HYPOTHESES = (Check.SAMPLER, Check.NOISE)
 
 
 class Part(NamedTuple):
@@ -95,11 +96,13 @@ class Watch(Struct, kw_only=True):
         weight, self.latest = self._weight(evidence), max(self.latest, evidence.at)
         masked = set(FORWARD - {Check.LOGPROBS} if self._is_rare_corruption(readings) else ())
         for check, rule in RULES.items():
-            passed = check in readings and check not in FORWARD and not readings[check].value
-            if rule.masks and not passed and self._masks(check, parts):
-                masked |= rule.masks
+            if rule.masks and self.alarms[check]:
+                passed = check in readings and check not in FORWARD and not readings[check].value
+                masked |= rule.masks if not passed and self._masks(check, parts) else set()
         readings = {check: reading for check, reading in readings.items() if check not in masked}
         for check, reading in readings.items():
+            if check in _BY_HYPOTHESES and evidence.draws and not evidence.draws.fits:
+                continue
             # An alarm that has seen nothing but passes is as good as none.
             if reading.value or check in FORWARD or self.alarms[check]:
                 is_fact = RULES[check].certain or reading.confirmed
@@ -154,7 +157,7 @@ class Watch(Struct, kw_only=True):
             first, _, times = self.parts.pop(part, (now, now, 0))
             self.parts[part] = _Presence(first, now, times + 1)
         replicas = [part for part in self.parts if part.dimension == "replica"]
-        if len(replicas) > 1:
+        if len(replicas) > MAX_REPLICAS or (len(replicas) > 1 and not now % len(replicas)):
             ringing = {part for _, part, alarm in self.each() if alarm.ringing}
             # Replacing a replica is a usual way to mend it, and the new one has another address.
             leaving = [part for part in replicas if part in ringing and self.parts[part].is_over(now)]

@@ -5,6 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from backends.bundled import network as limits
 from backends.bundled import prefixes
@@ -29,7 +30,11 @@ ARCHITECTURES = {
 def engine(request, tmp_path_factory):
     architecture, device = request.param
     folder = str(tiny.write_model(tmp_path_factory.mktemp("m"), architecture, **ARCHITECTURES[architecture]))
-    return Engine("m", load_model_files(folder), Network(folder, None, "auto", device))
+    return Engine(folder, load_model_files(folder), Network(folder, None, "auto", device))
+
+
+def plain_model(engine):
+    return transformers.AutoModelForCausalLM.from_pretrained(engine.name).to(engine.network.device)
 
 
 @pytest.mark.parametrize(("prompt", "answer"), [(1, 1), (30, 64), (limits.WINDOW + 70, 2 * limits.SLICE + 9)])
@@ -38,7 +43,9 @@ def test_scores_equal_a_plain_forward_pass_and_come_in_bounded_slices(engine, pr
     tokens = np.random.default_rng(0).integers(network.vocabulary_size, size=prompt + answer).tolist()
     with torch.inference_mode():
         logits = (
-            network.module(torch.tensor([tokens], device=network.device)).logits[0, prompt - 1 : -1].cpu()
+            plain_model(engine)(torch.tensor([tokens], device=network.device))
+            .logits[0, prompt - 1 : -1]
+            .cpu()
         )
     plain = logits.log_softmax(-1).numpy()
 
@@ -69,7 +76,7 @@ def test_greedy_tokens_are_those_of_transformers_generate(engine):
         ]
 
     prompt = torch.tensor([[9, 8, 7]], device=engine.network.device)
-    expected = engine.network.module.generate(
+    expected = plain_model(engine).generate(
         prompt, do_sample=False, max_new_tokens=30, repetition_penalty=1.3
     )
     assert asyncio.run(generate()) == expected[0, 3:].tolist()
@@ -116,6 +123,33 @@ def test_a_shared_beginning_is_computed_once_and_changes_no_score(engine, monkey
     np.testing.assert_allclose(reused, [asyncio.run(engine.score(ask)).logprobs for ask in asks], atol=1e-4)
 
 
+def test_waiting_requests_share_passes_and_get_the_scores_that_they_would_alone(engine):
+    network, random = engine.network, np.random.default_rng(2)
+
+    def tokens(count):
+        return random.integers(network.vocabulary_size, size=count).tolist()
+
+    system = tokens(60)
+    asks = [ScoreRequest("m", system[: 60 - n] + tokens(5 * n + 1), tokens(n + 1), [n]) for n in range(12)]
+    follow_ups = [ScoreRequest("m", ask.prompt + tokens(3), tokens(4)) for ask in asks[6:]]
+
+    async def at_once(some):
+        return await asyncio.gather(*map(engine.score, some))
+
+    asyncio.run(engine.score(ScoreRequest("m", system, [1])))
+    passes = []
+    with network.module.register_forward_hook(lambda *_: passes.append(1)):
+        got = asyncio.run(at_once(asks))
+    assert len(passes) == 12 if network.module.config.model_type == "gemma2" else len(passes) <= 3
+
+    model = plain_model(engine)
+    for ask, scores in zip(asks + follow_ups, got + asyncio.run(at_once(follow_ups)), strict=True):
+        with torch.inference_mode():
+            logits = model(torch.tensor([ask.prompt + ask.answer], device=network.device)).logits[0].cpu()
+        plain = logits[len(ask.prompt) - 1 : -1].log_softmax(-1).numpy()
+        np.testing.assert_allclose(scores.logprobs, np.take_along_axis(plain, scores.ids, axis=1), atol=1e-4)
+
+
 def test_beams_are_the_likeliest_continuations_that_transformers_finds(engine):
     body = b'{"prompt": [9, 8, 7], "use_beam_search": true, "n": 3, "max_tokens": 12, "ignore_eos": true}'
 
@@ -124,7 +158,7 @@ def test_beams_are_the_likeliest_continuations_that_transformers_finds(engine):
         return [[step.token.id for step in steps if step.choice == index] for index in range(3)]
 
     prompt = torch.tensor([[9, 8, 7]], device=engine.network.device)
-    expected = engine.network.module.generate(
+    expected = plain_model(engine).generate(
         prompt, num_beams=3, num_return_sequences=3, max_new_tokens=12, eos_token_id=10**6, pad_token_id=0
     )
     assert asyncio.run(generate()) == expected[:, 3:].tolist()

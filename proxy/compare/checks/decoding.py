@@ -39,6 +39,8 @@ def replacement(case: Case, choice: Choice) -> Reading | None:
     if case.sampling.temperature > HOTTEST_FOR_CHARACTERS or _quotes(case, REPLACEMENT_CHARACTER):
         return None
     content = choice.content
+    if content.isascii():
+        return None
     if choice.finish_reason == "length":
         content = content.rstrip(REPLACEMENT_CHARACTER)
     vocabulary = case.files.vocabulary if case.files else None
@@ -72,20 +74,26 @@ def special_token(case: Case, choice: Choice) -> Reading | None:
 
 
 def spaces(case: Case, choice: Choice) -> Reading | None:
-    parts = _parts(case, choice)
-    if any(part.startswith(" ") for part in parts):
+    if _has_spaces(choice):
         return PASSED
+    parts = _parts(case, choice)
     joins = sum(_is_join(*pair) for pair in pairwise(parts))
     return Reading(1) if joins >= JOINS_TO_SUSPECT and not case.request.constrained else None
 
 
 def with_spaces(case: Case, choice: Choice) -> str | None:
     """The content with a space wherever one may have been stripped, if it looks as if some were."""
-    parts = _parts(case, choice)
-    if not parts or any(part.startswith(" ") for part in parts):
+    if _has_spaces(choice) or not (parts := _parts(case, choice)):
         return None
     mended = parts[0] + "".join(" " * _is_join(before, part) + part for before, part in pairwise(parts))
     return mended if mended != choice.content else None
+
+
+def _has_spaces(choice: Choice) -> bool:
+    """At the start of a part, which is where they get lost."""
+    if len(choice.deltas) > 1:
+        return any(part.startswith(" ") for part in choice.deltas)
+    return bool(re.search(r" \S", choice.content))
 
 
 def _parts(case: Case, choice: Choice) -> list[str]:

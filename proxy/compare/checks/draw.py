@@ -4,18 +4,21 @@ Where an answer ends is judged apart from what it says, so that a missed end tok
 other weights, nor the other way round.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from backends.sampler import Floats
+from backends.sampler import Floats, exp, is_among
+from backends.sampling import Sampling
 from proxy.compare.case import Case
 from proxy.compare.expectation import Expectation, Mask, Scored
 from proxy.compare.fits import Trial, is_sharp, sharpened, untruncated
 from proxy.evidence import Check, Draws, Reading, Readings
 
 # The hypotheses are tried on this many positions at most: one answer can only prove so much.
-MOST_TRIED = 256
+MOST_TRIED, MOST_CHOICES = 256, 4
 # An end token is ignored, or drawn out of turn, where its chance is beyond these.
 SURE_END, UNLIKELY_END = 0.5, 1e-5
 # A token is out of reach where all that is as unlikely has less than this chance, even when drawn freely.
@@ -30,9 +33,12 @@ ENDED = Reading(-10.0)
 
 
 def check_draws(
-    choices: Sequence[Scored], case: Case, without_rope: Scored | None = None
+    choices: Sequence[Scored], case: Case, without_rope: Scored | None = None, *, trying: bool = True
 ) -> tuple[Readings, Draws | None]:
-    """`without_rope` is the only choice once more, scored without the model's RoPE settings."""
+    """`without_rope` is the only choice once more, scored without the model's RoPE settings.
+
+    `trying` every hypothesis takes many times as long as all the rest.
+    """
     readings: Readings = {}
     bodies = []
     for scored in choices:
@@ -49,24 +55,35 @@ def check_draws(
         return readings, None
     if without_rope:
         without_rope = _excerpt(without_rope.restricted(~_is_end(without_rope), bodies[0].allowed[:, -1]))
-    more, draws = _check_bodies(bodies, case, without_rope)
+    more, draws = _check_bodies(bodies, case)
+    if draws and trying:
+        trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:MOST_CHOICES]]
+        tried = [trial.run() for trial in trials if trial.intended.visible.any()]
+        fits, residuals = np.array(tried).transpose(1, 0, 2)
+        draws = replace(draws, fits=fits.sum(axis=0).tolist(), residuals=residuals.mean(axis=0).tolist())
     return readings | more, draws
 
 
 def _is_end(scored: Scored) -> Mask:
-    return np.isin(scored.candidates.ids, list(scored.history.end_ids))
+    return is_among(scored.candidates.ids, scored.history.end_ids)
 
 
 def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, Floats]:
-    """Also gives the chance of an end at each position."""
+    """Also gives the chance of an end at each position, wherever that may be above SURE_END."""
     # Lenient with greedy decoding, so that noise in the model is no missed end.
     sampling = untruncated(case.sampling, 0.3 if is_sharp(case.sampling) else case.sampling.temperature)
-    masses = Expectation(scored, sampling, case.chain).masses
-    ends, ended = (masses * is_end).sum(axis=1), bool(is_end[-1, -1])
+    ended, ends = bool(is_end[-1, -1]), np.zeros(len(is_end))
+    first = min(_first_possible_end(scored, is_end, sampling), len(ends) - ended)
+    if first == len(ends):
+        return {}, ends
+    masses = Expectation(scored.rows(first, len(ends)), sampling, case.chain).masses
+    ends[first:] = np.vecdot(masses, is_end[first:])
     readings: Readings = {}
     if ended and case.files:
         # Engines also end at special tokens that the model's files do not list as end tokens.
-        special = np.isin(scored.candidates.ids[-1], list(case.files.vocabulary.special_ids)) | is_end[-1]
+        special = is_end[-1] | [
+            each in case.files.vocabulary.special_ids for each in scored.candidates.ids[-1].tolist()
+        ]
         readings[Check.EARLY_END] = Reading(bool(masses[-1] @ special < UNLIKELY_END))
 
     # The likelihood ratio of an engine that never ends where it should. Truncation may remove any other end.
@@ -79,14 +96,20 @@ def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, F
     return readings, ends
 
 
-def _check_bodies(
-    bodies: Sequence[Scored], case: Case, without_rope: Scored | None
-) -> tuple[Readings, Draws | None]:
+def _first_possible_end(scored: Scored, is_end: Mask, sampling: Sampling) -> int:
+    """Before it, the end tokens together are no likelier than the best token."""
+    if sampling.reorders:
+        return 0
+    logits = scored.candidates.logits
+    reach = sampling.temperature * math.log(len(scored.history.end_ids) or 1)
+    near = is_end & (logits >= (logits[:, -1] + scored.behind - reach - 1e-6)[:, None])
+    return int(near.argmax()) // near.shape[1] if near.any() else len(near)
+
+
+def _check_bodies(bodies: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
     sharp, sampling = is_sharp(case.sampling), sharpened(case.sampling)
     rough = case.request.constrained and not bodies[0].served.exact
     readings = {} if rough else {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
-    trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:4]]
-    trials = [trial for trial in trials if trial.intended.visible.any()]
     if sharp:
         views = [Expectation(body, sampling, case.chain) for body in bodies]
         gaps = np.concatenate([view.gaps[view.used] for view in views])
@@ -94,26 +117,23 @@ def _check_bodies(
             gaps = np.maximum(gaps - ROUGH_TIE_NATS, 0)
             gaps[gaps.argmax()] = 0
         readings[Check.GAP] = Reading(float(gaps.mean()))
-    if not trials:
+    views = [Expectation(_excerpt(body), sampling, case.chain) for body in bodies[:MOST_CHOICES]]
+    if not (tokens := sum(int(view.visible.sum()) for view in views)):
         return readings, None
 
-    fits, residuals = np.array([trial.run() for trial in trials]).transpose(1, 0, 2)
+    temperature = min(sampling.temperature, 1.0)
     excess = variance = shortfall = 0.0
-    for view in (trial.intended for trial in trials):
-        entropy = (view.masses * view.surprisals).sum(axis=1)
-        spread = (view.masses * view.surprisals**2).sum(axis=1) - entropy**2
-        likelihood = np.exp(view.logprobs)
+    for view in () if sharp else views:
+        spread = np.vecdot(view.masses, view.surprisals**2) - view.entropy**2
+        likelihood = exp(view.logprobs)
         excess += float(view.excess.sum())
         variance += float(spread[view.visible].sum())
-        shortfall += float(((view.masses * likelihood).sum(axis=1) - likelihood[:, -1])[view.visible].sum())
-    tokens = sum(int(trial.intended.visible.sum()) for trial in trials)
-    temperature = min(sampling.temperature, 1.0)
+        shortfall += float((np.vecdot(view.masses, likelihood) - likelihood[:, -1])[view.visible].sum())
     if not sharp:
         readings[Check.SAMPLER] = Reading(excess / tokens)
     if not sharp and not rough:
         readings[Check.NOISE] = Reading(shortfall / tokens * temperature)
-    summary = fits.sum(axis=0).tolist(), residuals.mean(axis=0).tolist()
-    return readings, Draws(sharp, tokens, temperature, *summary, excess, variance, rough)
+    return readings, Draws(sharp, tokens, temperature, [], [], excess, variance, rough)
 
 
 def _excerpt(scored: Scored) -> Scored:
@@ -125,7 +145,13 @@ def _excerpt(scored: Scored) -> Scored:
 
 def _is_corrupt(scored: Scored, case: Case) -> bool:
     """Several tokens close together that not even the freest draw would reach."""
-    view = Expectation(scored, untruncated(case.sampling, max(case.sampling.temperature, 0.7)), case.chain)
+    sampling = untruncated(case.sampling, max(case.sampling.temperature, 0.7))
+    if not sampling.reorders and sampling.temperature <= 1:
+        # No token's chance is below this, and it takes two that are out of reach.
+        least = scored.scores.served - scored.behind * (1 / sampling.temperature - 1)
+        if np.count_nonzero(least < math.log(OUT_OF_REACH)) < 2:
+            return False
+    view = Expectation(scored, sampling, case.chain)
     as_unlikely = (view.masses * (view.logprobs <= view.logprobs[:, -1:])).sum(axis=1)
     chance = as_unlikely + np.exp(view.logprobs[:, -1])
     nats = np.where(view.used, np.log(OUT_OF_REACH / np.maximum(chance, 1e-12)), 0).clip(0, MOST_NATS_OUT)

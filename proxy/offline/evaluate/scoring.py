@@ -12,12 +12,12 @@ from rapidfuzz.distance import Prefix
 from backends import errors
 from backends.model.loading import load_model_files
 from backends.model.vocabulary import Vocabulary
-from backends.protocol import Scorer, ServedModel
+from backends.protocol import ServedModel, can_score
 from backends.scores import ScoreRequest
 from proxy.offline.asking import ANSWER_SECONDS
 from proxy.offline.inputs.questions import Question
 from proxy.offline.sides import Side, cause_of
-from proxy.offline.tasks import drain
+from proxy.offline.tasks import drain, together
 
 BETWEEN_SHOTS = "\n\n"
 
@@ -48,7 +48,7 @@ class Sitting:
         self, side: Side, exam: Exam, files: str | None, parallel: int, answered: Callable[[], None]
     ) -> None:
         scorer = side.backend
-        if not isinstance(scorer, Scorer):
+        if not can_score(scorer):
             self.unable = f"{side.backend.dialect.name} cannot score given tokens, so it has no accuracy"
             return
         model = side.model(lambda models: models.get(files or ""))
@@ -62,7 +62,7 @@ class Sitting:
 
         async def answer(position: int) -> None:
             asks = _asks(exam, exam.questions[position], vocabulary, model)
-            scores = [await asyncio.wait_for(scorer.score(ask), ANSWER_SECONDS) for ask in asks]
+            scores = await together(asyncio.wait_for(scorer.score(ask), ANSWER_SECONDS) for ask in asks)
             self.likelihoods[position] = [float(each.served.sum()) for each in scores]
             self.seconds = time.perf_counter() - started
             answered()

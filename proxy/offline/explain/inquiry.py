@@ -12,7 +12,7 @@ from backends.description import Description
 from backends.engines.transformers import Transformers, as_plain_library
 from backends.model.files import ModelFiles
 from backends.parameters import Parameters, resolve
-from backends.protocol import GenerateRequest, Scorer
+from backends.protocol import GenerateRequest, can_score
 from backends.request import Request, request_of
 from backends.sampling import Chain, Sampling
 from backends.scores import ScoreRequest
@@ -137,7 +137,7 @@ async def _beam_shortfall(finding: Finding, reference: Asker, files: ModelFiles)
     scorer, prompt = reference.side.backend, [token for span in finding.model_prompt for token in span.ids]
     texts = (finding.reference_answer or "", finding.answer)
     beams = [files.vocabulary.encode_continuation(text.rstrip("\ufffd").encode()) for text in texts]
-    if isinstance(scorer, Scorer) and prompt and all(beams):
+    if can_score(scorer) and prompt and all(beams):
         with contextlib.suppress(errors.BackendError, TimeoutError):
             asks = (ScoreRequest(reference.model, prompt, beam, served_only=True) for beam in beams)
             own, served = await asyncio.wait_for(together(map(scorer.score, asks)), ANSWER_SECONDS)

@@ -1,0 +1,120 @@
+"""Driftline beside the others. They take turns within each round, and ratios are round by round."""
+
+import contextlib
+import statistics
+from collections import defaultdict
+
+import numpy as np
+
+from benchmarks.relay import load, proxies
+from benchmarks.relay.load import LARGE, SMALL
+from benchmarks.spread import ratios, spread
+
+ROUNDS = 3
+RATE = 500
+
+
+@contextlib.contextmanager
+def started(primary, reference, *kinds):
+    with contextlib.ExitStack() as stack:
+        yield {kind.__name__: stack.enter_context(kind(primary, reference)) for kind in kinds}
+
+
+def counted(proxy, work, *arguments):
+    """What the work gives, and the share of its requests that were compared in the end."""
+    before = proxy.serve and proxy.serve.status()["shadows"]
+    outcome = work(*arguments)
+    if not proxy.serve:
+        return outcome, None
+    proxy.settle()
+    after = proxy.serve.status()["shadows"]
+    return outcome, (after["compared"] - before["compared"]) / (sum(after.values()) - sum(before.values()))
+
+
+def compared(shares):
+    return f", {statistics.median(shares):.1%} compared" if shares[0] is not None else ""
+
+
+def throughput(primary, reference):
+    """Requests a second, from wrk with 32 connections"""
+    kinds = (proxies.direct, proxies.nginx, proxies.router, proxies.litellm, proxies.driftline)
+    with started(primary, reference, *kinds) as running:
+        for size in (SMALL, LARGE):
+            rates, shares, body = defaultdict(list), defaultdict(list), load.body(size)
+            for seconds in (1, *[3] * ROUNDS):  # The first is to warm up.
+                for name, proxy in running.items():
+                    (_, rate), share = counted(proxy, load.saturate, proxy.url, body, seconds)
+                    proxy.wait_until_idle()
+                    rates[name] += [rate] * (seconds > 1)
+                    shares[name].append(share)
+            for name, each in rates.items():
+                ours = spread(ratios(rates["driftline"], each))
+                print(
+                    f"  {size:7,} B {name:10} {spread(each, '{:,.0f}')}, Driftline {ours}x{compared(shares[name])}"
+                )
+
+
+def cpu(primary, reference):
+    """The relay's CPU time a request in µs, with every exchange handed off or mirrored"""
+    with started(primary, reference, proxies.nginx, proxies.driftline) as running:
+        sink = proxies.handed_off(running["driftline"])
+        try:
+            for size in (SMALL, LARGE):
+                times, shares = defaultdict(list), defaultdict(list)
+                for _ in range(ROUNDS):
+                    for name, proxy in running.items():
+                        before = proxy.cpu_seconds()
+                        (count, _), share = counted(proxy, load.saturate, proxy.url, load.body(size), 2)
+                        times[name].append((proxy.cpu_seconds() - before) / count * 1e6)
+                        shares[name].append(share)
+                for name, each in times.items():
+                    against = spread(ratios(each, times["nginx"]))
+                    print(
+                        f"  {size:7,} B {name:10} {spread(each, '{:.0f}')}, {against}x nginx{compared(shares[name])}"
+                    )
+        finally:
+            sink.kill()
+            sink.wait()
+
+
+def latency(primary, reference):
+    """Added time to the first byte of the body in ms, at a fixed rate: p50, and p99"""
+    cases = {
+        f"1 KB, whole, {RATE} a second": (RATE, SMALL, False),
+        f"1 KB, streamed, {RATE} a second": (RATE, SMALL, True),
+        "200 KB, whole, 100 a second": (100, LARGE, False),
+    }
+    kinds = (proxies.direct, proxies.nginx, proxies.router, proxies.driftline)
+    with started(primary, reference, *kinds) as running:
+        for case, (rate, size, stream) in cases.items():
+            bodies = [load.body(size, seed, stream=stream) for seed in range(16)]
+            added, shares = defaultdict(list), defaultdict(list)
+            for _ in range(ROUNDS):
+                for name, proxy in running.items():
+                    timings, share = counted(proxy, load.at_rate, proxy.url, bodies, rate, 3)
+                    assert not timings.errors
+                    added[name].append([1000 * timings.quantile(level) for level in (0.5, 0.99)])
+                    shares[name].append(share)
+            for name in list(running)[1:]:
+                p50, p99 = map(spread, np.subtract(added[name], added["direct"]).T)
+                print(f"  {case:30} {name:10} {p50}, {p99}{compared(shares[name])}")
+
+
+def streams(primary, reference):
+    """Paced streams that are open at once: the widest gap between two chunks in ms, and the relay's memory"""
+    with started(
+        primary, reference, proxies.direct, proxies.nginx, proxies.router, proxies.driftline
+    ) as running:
+        relay = running["driftline"].process
+        idle = relay.memory_info().rss
+        print(f"  the relay, idle: {idle / 1e6:.0f} MB")
+        for count in (200, 400, 600, 800):
+            for name, proxy in running.items():
+                gaps, shares = [], []
+                for _ in range(ROUNDS):
+                    timings, share = counted(proxy, load.paced, proxy.url, count, 2.5)
+                    assert not timings.errors
+                    gaps.append(1000 * timings.widest_gap)
+                    shares.append(share)
+                print(f"  {count} {name:10} {spread(gaps, '{:.0f}')}{compared(shares)}")
+            print(f"  the relay, for each stream: {(relay.memory_info().rss - idle) / count / 1e3:.0f} KB")

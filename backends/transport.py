@@ -5,12 +5,15 @@ repeated, none of which a relay may do, and it takes as long as all the rest.
 """
 
 import asyncio
+import functools
 import ssl
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, cast
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
@@ -30,6 +33,21 @@ BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 class Unconnected(aiohttp.ClientError):
     """Nothing was sent."""
+
+
+class _Handler(ResponseHandler):
+    peer = ""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        address = transport.get_extra_info("peername")
+        self.peer = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else ""
+
+    def set_exception(self, exc: BaseException, *cause: Any) -> None:  # type: ignore[override]
+        super().set_exception(exc, *cause)
+        # After a malformed chunk, aiohttp leaves whoever reads the body waiting.
+        if self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(exc)
 
 
 class Response:
@@ -54,8 +72,7 @@ class Response:
     @property
     def peer(self) -> str:
         """The address that answered, which tells apart the servers behind one name."""
-        address = getattr(self._handler, "address", None)
-        return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else ""
+        return cast(_Handler, self._handler).peer
 
     @property
     def ended_by_reset(self) -> bool:
@@ -86,6 +103,7 @@ class Origin:
             if socket
             else aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=trust)
         )
+        self._connector._factory = functools.partial(_Handler, loop=self._loop)
 
     async def close(self) -> None:
         await self._connector.close()
@@ -105,8 +123,6 @@ class Origin:
         try:
             if handler is None or handler.transport is None:
                 raise Unconnected("the connection was closed at once")
-            if not hasattr(handler, "address"):  # Later, the connection may be gone.
-                handler.address = handler.transport.get_extra_info("peername")  # type: ignore[attr-defined]
             handler.set_response_params(
                 skip_payload=method == "HEAD",
                 read_until_eof=True,

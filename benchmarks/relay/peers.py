@@ -31,8 +31,9 @@ def counted(proxy, work, *arguments):
     return outcome, (after["compared"] - before["compared"]) / (sum(after.values()) - sum(before.values()))
 
 
-def compared(shares):
-    return f", {statistics.median(shares):.1%} compared" if shares[0] is not None else ""
+def show(case, name, figures, shares):
+    compared = f", {statistics.median(shares):.1%} compared" if shares[0] is not None else ""
+    print(f"  {case:28} {name:10} {figures}{compared}")
 
 
 def throughput(primary, reference):
@@ -49,32 +50,35 @@ def throughput(primary, reference):
                     shares[name].append(share)
             for name, each in rates.items():
                 ours = spread(ratios(rates["driftline"], each))
-                print(
-                    f"  {size:7,} B {name:10} {spread(each, '{:,.0f}')}, Driftline {ours}x{compared(shares[name])}"
-                )
+                show(f"{size:,} B", name, f"{spread(each, '{:,.0f}')}, Driftline {ours}x", shares[name])
 
 
 def cpu(primary, reference):
     """The relay's CPU time a request in µs, with every exchange handed off or mirrored"""
-    with started(primary, reference, proxies.nginx, proxies.driftline) as running:
-        sink = proxies.handed_off(running["driftline"])
-        try:
-            for size in (SMALL, LARGE):
-                times, shares = defaultdict(list), defaultdict(list)
-                for _ in range(ROUNDS):
-                    for name, proxy in running.items():
-                        before = proxy.cpu_seconds()
-                        (count, _), share = counted(proxy, load.saturate, proxy.url, load.body(size), 2)
-                        times[name].append((proxy.cpu_seconds() - before) / count * 1e6)
-                        shares[name].append(share)
-                for name, each in times.items():
-                    against = spread(ratios(each, times["nginx"]))
-                    print(
-                        f"  {size:7,} B {name:10} {spread(each, '{:.0f}')}, {against}x nginx{compared(shares[name])}"
-                    )
-        finally:
-            sink.kill()
-            sink.wait()
+    small, large = load.body(SMALL), load.body(LARGE)
+    cases = {
+        "1 KB, saturated": lambda url: load.saturate(url, small, 2)[0],
+        "200 KB, 500 a second": lambda url: len(load.at_rate(url, [large], RATE, 2).first),
+    }
+    with (
+        started(primary, reference, proxies.nginx, proxies.driftline) as running,
+        proxies.handed_off(running["driftline"]),
+    ):
+        for case, send in cases.items():
+            times, shares = defaultdict(list), defaultdict(list)
+            for _ in range(ROUNDS):
+                for name, proxy in running.items():
+                    before = proxy.cpu_seconds()
+                    count, share = counted(proxy, send, proxy.url)
+                    times[name].append((proxy.cpu_seconds() - before) / count * 1e6)
+                    shares[name].append(share)
+            for name, each in times.items():
+                show(
+                    case,
+                    name,
+                    f"{spread(each, '{:.0f}')}, {spread(ratios(each, times['nginx']))}x",
+                    shares[name],
+                )
 
 
 def latency(primary, reference):
@@ -97,7 +101,7 @@ def latency(primary, reference):
                     shares[name].append(share)
             for name in list(running)[1:]:
                 p50, p99 = map(spread, np.subtract(added[name], added["direct"]).T)
-                print(f"  {case:30} {name:10} {p50}, {p99}{compared(shares[name])}")
+                show(case, name, f"{p50}, {p99}", shares[name])
 
 
 def streams(primary, reference):
@@ -108,7 +112,7 @@ def streams(primary, reference):
         relay = running["driftline"].process
         idle = relay.memory_info().rss
         print(f"  the relay, idle: {idle / 1e6:.0f} MB")
-        for count in (200, 400, 600, 800):
+        for count in (400, 600, 800):
             for name, proxy in running.items():
                 gaps, shares = [], []
                 for _ in range(ROUNDS):
@@ -116,5 +120,5 @@ def streams(primary, reference):
                     assert not timings.errors
                     gaps.append(1000 * timings.widest_gap)
                     shares.append(share)
-                print(f"  {count} {name:10} {spread(gaps, '{:.0f}')}{compared(shares)}")
+                show(f"{count} streams", name, spread(gaps, "{:.0f}"), shares)
             print(f"  the relay, for each stream: {(relay.memory_info().rss - idle) / count / 1e3:.0f} KB")

@@ -61,15 +61,20 @@ class Proxy:
             until(lambda: not self.serve.status()["shadows"]["pending"], 120, pause=0.1)
 
 
+@contextlib.contextmanager
 def handed_off(proxy):
     """Puts a worker that does nothing in the real one's place, so that the relay hands off everything."""
     proxy.serve.child("worker").suspend()
     proxy.serve.child("monitor").cpu_affinity([LOAD_CORE])
     (hub,) = proxy.serve.folder.glob("*/relay0")
     (control,) = proxy.serve.status()["controls"]
-    return subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.relay.sink", hub, control["route"], control["reference"]]
-    )
+    command = [sys.executable, "-m", "benchmarks.relay.sink", hub, control["route"], control["reference"]]
+    with subprocess.Popen(command) as sink:
+        try:
+            until(lambda: proxy.serve.post() and proxy.compared())
+            yield
+        finally:
+            sink.kill()
 
 
 def engine(module="engine", *arguments):

@@ -105,6 +105,8 @@ class ClientConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._arriving_since, self._arrived, self._in_head, self._refused_at = None, 0, True, None
         super().on_message_complete()
+        if not self.pipeline:
+            self.flow.resume_reading()  # It pauses on a large body, and would then not see the client leave.
 
     def end_if_slow(self, now: float, to_send: float, to_read: float) -> None:
         if self.link.stalled_since and now > self.link.stalled_since + to_read:

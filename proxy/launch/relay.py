@@ -11,6 +11,7 @@ from backends.transport import Origin
 from proxy.launch.http import HttpServer, Patience
 from proxy.launch.memory import keep_freed_memory
 from proxy.launch.plan import Plan
+from proxy.launch.priority import wake_promptly
 from proxy.metrics import PRIMARY, REFUSALS, Tally
 from proxy.queue.hub import Hub
 from proxy.relay.app import Destination, Relay
@@ -45,6 +46,7 @@ async def relay_server(plan: Plan, index: int, listener: socket.socket) -> Async
         stack.callback(asyncio.create_task(take_pulse(tally)).cancel)
         connections = _allow_connections(2 * settings.max_open_requests + SPARE_CONNECTIONS)
         keep_freed_memory(8 * 1024 * 1024)
+        wake_promptly()
         gc.freeze()  # Start-up's objects stay for good; a full collection over them would stall every stream.
         patience = Patience(settings.drain, settings.client_timeout, settings.timeout)
         yield HttpServer(

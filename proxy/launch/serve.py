@@ -26,7 +26,7 @@ from proxy.relay.upstream import Upstream
 from proxy.store.database import prepare
 
 MONITOR_SECONDS = 30
-_NICENESS: dict[Role, int] = {"relay": 0, "monitor": 5, "worker": LOWEST_PRIORITY}
+_NICENESS: dict[Role, int] = {"relay": 0, "monitor": 10, "worker": LOWEST_PRIORITY}
 
 
 def serve(settings: Settings) -> None:

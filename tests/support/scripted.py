@@ -32,7 +32,7 @@ class Wire:
     """The server's end of one connection."""
 
     def __init__(self, connection):
-        self.socket = connection
+        self.socket, self.sent = connection, 0
 
     def write(self, data):
         self.socket.sendall(data)
@@ -62,6 +62,12 @@ class Wire:
         with contextlib.suppress(OSError):
             while self.socket.recv(65536):
                 pass
+
+    def until_closed(self, data):
+        """Sends it over and over, counting in `sent`."""
+        while True:
+            self.chunk(data)
+            self.sent += len(data)
 
     def hang_up(self):
         raise ConnectionAbortedError

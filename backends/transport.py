@@ -43,7 +43,7 @@ class _Handler(ResponseHandler):
         address = transport.get_extra_info("peername")
         self.peer = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else ""
 
-    def set_exception(self, exc: BaseException, *cause: Any) -> None:  # type: ignore[override]
+    def set_exception(self, exc: BaseException, *cause: Any) -> None:
         super().set_exception(exc, *cause)
         # After a malformed chunk, aiohttp leaves whoever reads the body waiting.
         if self._payload is not None and not self._payload.is_eof():
@@ -103,7 +103,7 @@ class Origin:
             if socket
             else aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=trust)
         )
-        self._connector._factory = functools.partial(_Handler, loop=self._loop)
+        self._connector._factory = functools.partial[ResponseHandler](_Handler, loop=self._loop)
 
     async def close(self) -> None:
         await self._connector.close()

@@ -175,9 +175,7 @@ def report(proxy, counts, troubles, samples):
             [max(each[name][index] for each in samples[n * quarter : (n + 1) * quarter]) for n in range(4)]
             for index in (0, 1)
         ]
-        print(
-            f"{name}, the peak of each quarter: {[round(each) for each in peaks[0]]} MB, {peaks[1]} descriptors"
-        )
+        print(f"{name}, by quarter, at most: {[round(each) for each in peaks[0]]} MB, {peaks[1]} descriptors")
         assert all(each[3] < 1.25 * max(each[:2]) for each in peaks), "it grows"
     assert (counts["errors"], counts["changed"]) == (0, 0)
     assert sum(status["shadows"].values()) == REFERENCES * counts["completions"], "shadows do not add up"

@@ -103,7 +103,7 @@ class Origin:
             if socket
             else aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=trust)
         )
-        self._connector._factory = functools.partial[ResponseHandler](_Handler, loop=self._loop)
+        self._connector._factory = functools.partial(cast(Any, _Handler), loop=self._loop)
 
     async def close(self) -> None:
         await self._connector.close()
@@ -117,6 +117,10 @@ class Origin:
             fields["Content-Length"] = str(len(body))
         try:
             connection = await self._connector.connect(self._address, [], CONNECTING)
+            # What came while it was idle would be taken for this answer, and each answer for the next.
+            while connection.protocol is not None and len(connection.protocol):
+                _drop(connection)
+                connection = await self._connector.connect(self._address, [], CONNECTING)
         except BROKEN as error:
             raise Unconnected(str(error) or f"no connection within {CONNECTING.connect:g} s") from error
         handler = connection.protocol

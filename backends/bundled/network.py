@@ -41,10 +41,14 @@ class Network:
         self.context: int = getattr(config, "max_position_embeddings", None) or 2048
         self.default_rope = dict(_default_rope(self.module))
         """The buffers that would differ with no RoPE settings. None do in a model that needs none."""
+        rope = str(getattr(config, "rope_parameters", None) or "")
+        self.rescales = "dynamic" in rope or "longrope" in rope
+        """Its frequencies change with the longest sequence in a pass, so keys from another do not fit."""
         self.prefixes = Prefixes()
         if self.device.type == "cpu":
             use_onednn(self.module)
-        self.packs = _can_pack(self, config)
+        # ALiBi and local attention go by the place in the pass, and not by the position that is given.
+        self.packs = bool(rope) and not (self.rescales or getattr(config, "alibi", False)) and _can_pack(self)
         """Whether several sequences can be read in one pass."""
 
 
@@ -66,9 +70,9 @@ class Reading:
         Each step is one bounded forward pass; those that only read the prompt yield no rows.
         """
         first_wanted = len(tokens) - wanted
-        start = 0
+        start, window = 0, len(tokens) if self._network.rescales else WINDOW
         while start < len(tokens):
-            end = min(start + WINDOW, max(start, first_wanted) + SLICE, len(tokens))
+            end = min(start + window, max(start, first_wanted) + SLICE, len(tokens))
             rows = max(end - max(start, first_wanted), 0)
             logits = self._forward([tokens[start:end]], logits_to_keep=max(rows, 1))[0]  # 0 would mean all.
             yield logits[len(logits) - rows :]
@@ -120,11 +124,8 @@ class Reading:
         return logits
 
 
-def _can_pack(network: Network, config: Any) -> bool:
+def _can_pack(network: Network) -> bool:
     """Tried, since some architectures take no mask or positions of ours, and not all of them say so."""
-    # These change their frequencies with the longest sequence in a pass.
-    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
-        return False
     alone, together = Reading(network), Reading(network)
     (expected,) = alone.feed([7, 8, 9], wanted=2)
     try:

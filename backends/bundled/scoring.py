@@ -12,13 +12,14 @@ from backends.scores import ScoreRequest, Scores
 def score_slices(network: Network, ask: ScoreRequest) -> Iterator[Scores | None]:
     """One forward pass a step, each yielding the scores of the positions that it covered, if any."""
     reading, known, done = Reading(network, default_rope=ask.default_rope), 0, 0
+    cached = not (ask.default_rope or network.rescales)
     # The prompt's last token is always read, for the logits that follow it.
-    if not ask.default_rope:
+    if cached:
         reading.cache, known = network.prefixes.resume(ask.prompt[:-1])
     for logits in reading.feed(ask.prompt[known:] + ask.answer[:-1], wanted=len(ask.answer)):
         yield summarize(logits, ask.answer[done : done + len(logits)], ask) if len(logits) else None
         done += len(logits)
-    if not ask.default_rope and _is_worth_keeping(ask, known):
+    if cached and _is_worth_keeping(ask, known):
         network.prefixes.keep(ask.prompt[:-1], reading.cache)
 
 

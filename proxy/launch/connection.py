@@ -30,9 +30,9 @@ class _Outlet:
 
     __slots__ = ("_held", "_link", "_transport", "close", "is_closing")
 
-    def __init__(self, transport: asyncio.Transport, link: ClientLink) -> None:
+    def __init__(self, transport: asyncio.Transport, link: ClientLink, close: Callable[[], None]) -> None:
         self._transport, self._link, self._held = transport, link, b""
-        self.close, self.is_closing = transport.close, transport.is_closing
+        self.close, self.is_closing = close, transport.is_closing
 
     def write(self, data: bytes) -> None:
         if self._link.body_follows:
@@ -51,18 +51,21 @@ class ClientConnection(HttpToolsProtocol):
         self.app_state = {"client": self.link}
         self._arriving_since: float | None = time.monotonic()
         self._arrived = 0
+        self._unparsed = 0
+        """Bytes since the last of the body. The parser holds a header or a trailer until it is whole."""
         self._in_head = True
         self._refused_at: float | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._outlet: Any = _Outlet(transport, self.link)
+        self._outlet: Any = _Outlet(transport, self.link, self._close)
         if len(self.connections) > self._most_connections:
             self._refuse(503, "connections", f"a relay takes {self._most_connections:,} connections at most")
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.link.leave()
+        self._outlet = None
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -76,6 +79,7 @@ class ClientConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._arriving_since = self._arriving_since or time.monotonic()
         self._arrived += len(data)
+        self._unparsed += len(data)
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -84,9 +88,12 @@ class ClientConnection(HttpToolsProtocol):
             if not isinstance(error.__context__, _Refused):
                 self._refuse(400, "invalid_http", f"not valid HTTP: {error}")
         else:
-            # The parser keeps a header to itself until it is whole.
-            if self._in_head and self._arrived > MAX_HEAD_BYTES:
+            if self._unparsed > MAX_HEAD_BYTES:
                 self._refuse_head()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
 
     def on_headers_complete(self) -> None:
         headers, self._in_head = self.headers, False
@@ -98,17 +105,23 @@ class ClientConnection(HttpToolsProtocol):
         if len(self.pipeline) >= MAX_PIPELINED:
             self.transport.abort()
             raise _Refused
+        self._unparsed = 0
         super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            self.headers = []  # Trailers go here, and so not to the primary.
         if self.cycle:
             self.cycle.transport = self._outlet
 
     def on_message_complete(self) -> None:
         self._arriving_since, self._arrived, self._in_head, self._refused_at = None, 0, True, None
+        self._unparsed = 0
         super().on_message_complete()
         if not self.pipeline:
             self.flow.resume_reading()  # It pauses on a large body, and would then not see the client leave.
 
     def end_if_slow(self, now: float, to_send: float, to_read: float) -> None:
+        if self.transport.is_closing():  # That waits until the client has read all.
+            self.link.stalled_since = self.link.stalled_since or now
         if self.link.stalled_since and now > self.link.stalled_since + to_read:
             self.transport.abort()
         answering = self.cycle is not None and not self.cycle.response_complete
@@ -124,22 +137,34 @@ class ClientConnection(HttpToolsProtocol):
             if now > self._refused_at + LINGER_SECONDS:
                 self.transport.close()
         elif now > self._arriving_since + to_send + self._arrived / SLOWEST_BYTES_PER_SECOND:
-            if self._arrived:
+            has_begun = self.scope is not None and "method" not in self.scope
+            if has_begun or not self._in_head:
                 self._refuse(408, "slow_request", "the request is arriving too slowly")
             self.transport.close()
 
     def _refuse(self, status: int, code: str, message: str) -> None:
         """Where no application has been called, or it still waits for the body."""
         self._count_refusal(code)
-        if not (
-            self.pipeline or (self.cycle and self.cycle.response_started and not self.cycle.response_complete)
-        ):
+        cycle = self.cycle
+        if (
+            cycle and not cycle.response_complete and not cycle.more_body
+        ):  # An earlier request, which is sound.
+            cycle.keep_alive = False
+            return self.flow.pause_reading()
+        if not (self.pipeline or (cycle and cycle.response_started and not self._in_head)):
             body = error_body(status, f"Driftline: {message}", code)
             head = f"HTTP/1.1 {status} {http.HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
             self.transport.write(
                 f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body
             )
-        self.transport.close()
+        return self.transport.close()
+
+    def _close(self) -> None:
+        """Closing on a client that is still sending would reset the connection, and lose it the answer."""
+        if self._in_head or self.transport.is_closing():
+            self.transport.close()
+        else:
+            self.transport.write_eof()
 
     def _should_upgrade(self) -> bool:
         return True  # uvicorn then starts nothing for such a request, and it comes to `_decline_upgrade`.

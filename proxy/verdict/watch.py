@@ -24,6 +24,7 @@ CHAT_DECAY, CHAT_FLOOR = 0.8, 0.25
 SEED_DECAY = 0.93
 # Corrupt answers are a fault of their own while they are rare. Two close together may be a broken model.
 CORRUPT_MEMORY, CORRUPT_OFTEN = 0.85, 0.2
+_APART = 1 << 62
 _BY_HYPOTHESES = (Check.SAMPLER, Check.NOISE)
 
 
@@ -93,7 +94,9 @@ class Watch(Struct, kw_only=True):
     def observe(self, evidence: Evidence, readings: Readings, tolerances: Tolerances, pairs: int) -> Readings:
         """Returns the readings that nothing masked."""
         parts = self._admit(parts_of(evidence))
-        weight, self.latest = self._weight(evidence), max(self.latest, evidence.at)
+        untried = bool(evidence.draws and not evidence.draws.greedy and not evidence.draws.fits)
+        # One that places no bet on the sampler must not use up the weight of those that do.
+        weight, self.latest = self._weight(evidence, untried), max(self.latest, evidence.at)
         masked = set(FORWARD - {Check.LOGPROBS} if self._is_rare_corruption(readings) else ())
         for check, rule in RULES.items():
             if rule.masks and self.alarms[check]:
@@ -101,7 +104,7 @@ class Watch(Struct, kw_only=True):
                 masked |= rule.masks if not passed and self._masks(check, parts) else set()
         readings = {check: reading for check, reading in readings.items() if check not in masked}
         for check, reading in readings.items():
-            if check in _BY_HYPOTHESES and evidence.draws and not evidence.draws.fits:
+            if check in _BY_HYPOTHESES and untried:
                 continue
             # An alarm that has seen nothing but passes is as good as none.
             if reading.value or check in FORWARD or self.alarms[check]:
@@ -169,12 +172,12 @@ class Watch(Struct, kw_only=True):
                     alarms.pop(part, None)
         return parts
 
-    def _weight(self, evidence: Evidence) -> float:
-        if self._count(evidence.identity):
+    def _weight(self, evidence: Evidence, apart: bool) -> float:
+        if self._count(evidence.identity ^ apart * _APART):
             return 0  # Counted twice, a lucky draw would win more than it should.
         if evidence.source is None:
             return 1
-        earlier = self._count(evidence.source)
+        earlier = self._count(evidence.source ^ apart * _APART)
         return SEED_DECAY**earlier if evidence.seeded else max(CHAT_DECAY**earlier, CHAT_FLOOR)
 
     def _count(self, key: int) -> int:

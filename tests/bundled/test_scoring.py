@@ -162,3 +162,32 @@ def test_beams_are_the_likeliest_continuations_that_transformers_finds(engine):
         prompt, num_beams=3, num_return_sequences=3, max_new_tokens=12, eos_token_id=10**6, pad_token_id=0
     )
     assert asyncio.run(generate()) == expected[:, 3:].tolist()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [
+        ("mpt", {"max_seq_len": 512}),
+        ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 32}),
+        (
+            "llama",
+            {
+                "max_position_embeddings": 96,
+                "rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 1e4},
+            },
+        ),
+    ],
+)
+def test_an_architecture_that_cannot_share_a_pass_or_a_cache_is_not_made_to(tmp_path, architecture, config):
+    folder = str(tiny.write_model(tmp_path, architecture, **config))
+    engine = Engine(folder, load_model_files(folder), Network(folder, None, "float32", "cpu"))
+    engine.network.context, model = 512, plain_model(engine)
+    asks = [ScoreRequest("m", [*range(5, 65), *range(n, 3 * n)], [9] * 20) for n in (1, 30, 31, 32)]
+
+    async def score():
+        return [await engine.score(asks[0]), *await asyncio.gather(*map(engine.score, asks[1:]))]
+
+    for ask, scores in zip(asks, asyncio.run(score()), strict=True):
+        with torch.inference_mode():
+            logits = model(torch.tensor([ask.prompt + ask.answer[:-1]])).logits[0, len(ask.prompt) - 1 :]
+        np.testing.assert_allclose(scores.served, logits.log_softmax(-1)[:, 9], atol=1e-3)

@@ -5,12 +5,15 @@ import contextlib
 import gzip
 import json
 import socket
+import threading
 import time
+import urllib.request
 
 import psutil
 import pytest
 
 from backends.request import MAX_DEPTH
+from backends.transport import IDLE_SECONDS
 from proxy.shadow.reading import MAX_CHARACTERS
 from tests.support.running import CHAT, Serve, chat, until
 from tests.support.scripted import MODEL, Scripted, delta, hangs, says
@@ -320,3 +323,38 @@ def test_promise_1_an_answer_that_comes_after_its_client_has_left_goes_to_nobody
         connection.sendall(head("Content-Length: 2") + b"{}")
         until(lambda: proxy.primary.seen)
     assert [proxy.post(chat(model=MODEL, seed=n)).json()["seed"] for n in range(20)] == [*range(20)]
+
+
+def test_promise_1_what_a_primary_says_unasked_is_nobodys_answer(proxy):
+    said = threading.Event()
+    proxy.primary.script = lambda seen, wire: (
+        wire.reply(b"1"),
+        time.sleep(0.1),
+        wire.reply(b"stale"),
+        said.set(),
+    )
+    time.sleep(IDLE_SECONDS + 0.1)  # So that it is the only connection to the primary.
+    proxy.post()
+    assert said.wait(30)
+    proxy.admin.get("/healthz")
+    proxy.primary.script = lambda seen, wire: wire.reply(seen.body)
+    assert [proxy.post(chat(seed=n)).json()["seed"] for n in range(3)] == [0, 1, 2]
+
+
+def test_trailers_reach_no_primary_and_have_the_limit_of_headers(proxy):
+    chunked = head("Transfer-Encoding: chunked") + b"2\r\n{}\r\n0\r\n"
+    assert answer_to(proxy, chunked + b"X-Trailer: 1\r\n\r\n") == (200, None)
+    assert proxy.primary.seen[0].header("x-trailer") is None
+    with proxy.connect() as connection, pytest.raises(ConnectionError):
+        connection.sendall(chunked + b"X-Trailer: 1\r\n" * 5_000_000)
+
+
+def test_a_client_that_closes_after_each_request_gets_its_413_too(tight):
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            tight.url + CHAT, bytes(20 * MEBIBYTE)
+        )
+
+
+def test_a_malformed_request_does_not_cost_the_one_before_it_its_answer(proxy):
+    assert answer_to(proxy, head("Content-Length: 2") + b"{}" + b"NOT HTTP\r\n\r\n") == (200, None)

@@ -1,6 +1,8 @@
 import pytest
 
-from proxy.evidence import Check, Reading, SelfTest
+from backends.parameters import Parameter
+from proxy.evidence import Check, Draws, Evidence, Reading, SelfTest
+from proxy.hypotheses import HYPOTHESES, Hypothesis
 from proxy.messages import Reason, Result
 from proxy.verdict.alarm import STALE_SECONDS
 from proxy.verdict.judge import Refused
@@ -229,3 +231,16 @@ def test_a_bad_replica_that_gets_all_the_streams_is_not_taken_for_a_decoding_fau
         trial.feed(3, fields={"replica": "a"}, **HEALTHY)
         trial.feed(fields={"replica": "b", "streamed": True}, **BAD)
     assert [(each.cause, each.where) for each in trial.verdict.drifts] == [("model", {"replica": ["b"]})]
+
+
+def test_a_cause_is_named_though_a_busy_worker_tries_the_hypotheses_on_few_exchanges():
+    trial, narrower = Trial(), [5.0 * (each == Hypothesis("top_k", 5)) for each in HYPOTHESES]
+    table = (Parameter("top_k", None, 0, "api", 0, "assumed"),)
+    for number in range(6000):
+        fits = [] if number % 400 else narrower
+        fields = {"draws": Draws(False, 64, 1, fits, [0.0] * len(fits), -12, 60), "parameters": table}
+        evidence = Evidence(at=trial.now + number / 1000, identity=number, source=7, seeded=True, **fields)
+        evidence.readings, evidence.self_test = {Check.SAMPLER: Reading(-0.2)}, SelfTest("ref")
+        trial.judge.enter(Result("m", "r", Reason.SCORED, evidence=evidence))
+    assert sum(record.was_tried for record in trial.judge.records) < 5
+    assert trial.verdict.causes == ["sampling"]

@@ -4,8 +4,10 @@
 """
 
 import asyncio
+import functools
 import json
 import sys
+from collections import Counter
 
 import httptools
 import uvloop
@@ -56,8 +58,8 @@ _MODELS = whole({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
 
 
 class Engine(asyncio.Protocol):
-    def __init__(self, delay=0):
-        self.delay = float(delay)
+    def __init__(self, answered, delay=0):
+        self.answered, self.delay = answered, float(delay)
 
     def connection_made(self, transport):
         self.transport, self.parser = transport, httptools.HttpRequestParser(self)
@@ -74,7 +76,10 @@ class Engine(asyncio.Protocol):
 
     def on_message_complete(self):
         flags = self.edges.replace(b" ", b"")
-        if not self.url.endswith(b"completions"):
+        self.answered[self.url] += 1
+        if self.url == b"/answered":
+            self.transport.write(whole(self.answered[b"/v1/chat/completions"]))
+        elif not self.url.endswith(b"completions"):
             self.transport.write(_MODELS)
         elif b'"pace":true' in flags:
             self.pace(0, asyncio.get_running_loop().time())
@@ -101,4 +106,4 @@ async def serve(port, protocol):
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1]), lambda: Engine(*sys.argv[2:])))
+    uvloop.run(serve(int(sys.argv[1]), functools.partial(Engine, Counter(), *sys.argv[2:])))

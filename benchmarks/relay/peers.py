@@ -4,6 +4,7 @@ import contextlib
 import statistics
 from collections import defaultdict
 
+import httpx
 import numpy as np
 
 from benchmarks.relay import load, proxies
@@ -31,9 +32,13 @@ def counted(proxy, work, *arguments):
     return outcome, (after["compared"] - before["compared"]) / (sum(after.values()) - sum(before.values()))
 
 
-def show(case, name, figures, shares):
-    compared = f", {statistics.median(shares):.1%} compared" if shares[0] is not None else ""
+def show(case, name, figures, shares, what="compared"):
+    compared = f", {statistics.median(shares):.1%} {what}" if shares[0] is not None else ""
     print(f"  {case:28} {name:10} {figures}{compared}")
+
+
+def answered(*engines):
+    return np.array([httpx.get(url + "/answered").json() for url in engines])
 
 
 def throughput(primary, reference):
@@ -44,13 +49,16 @@ def throughput(primary, reference):
             rates, shares, body = defaultdict(list), defaultdict(list), load.body(size)
             for seconds in (1, *[3] * ROUNDS):  # The first is to warm up.
                 for name, proxy in running.items():
-                    (_, rate), share = counted(proxy, load.saturate, proxy.url, body, seconds)
+                    before = answered(primary, reference)
+                    rate = load.saturate(proxy.url, body, seconds)[1]
+                    proxy.settle()
                     proxy.wait_until_idle()
+                    served, shadowed = answered(primary, reference) - before
                     rates[name] += [rate] * (seconds > 1)
-                    shares[name].append(share)
+                    shares[name].append(shadowed / served)
             for name, each in rates.items():
-                ours = spread(ratios(rates["driftline"], each))
-                show(f"{size:,} B", name, f"{spread(each, '{:,.0f}')}, Driftline {ours}x", shares[name])
+                figures = f"{spread(each, '{:,.0f}')}, Driftline {spread(ratios(rates['driftline'], each))}x"
+                show(f"{size:,} B", name, figures, shares[name], "sent to the reference")
 
 
 def cpu(primary, reference):

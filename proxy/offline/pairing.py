@@ -41,6 +41,12 @@ class Pairing:
         assert self.asker is not None
         return self.asker
 
+    @property
+    def second(self) -> Asker:
+        """The reference, for work that cannot be done without one."""
+        assert self.reference is not None
+        return self.reference
+
     async def shadow(self, exchange: Exchange) -> Result:
         result = await self.pipeline.shadow(exchange)
         if self.reference and result.reason is Reason.UNAUTHORIZED:
@@ -79,8 +85,10 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
     present = route.primary.spec != NO_PRIMARY
     wanted: list[tuple[str, BackendSettings]] = [(PRIMARY, route.primary)] if present else []
     wanted += [("reference", each) for each in route.references[:1]]
-    if route.model:
-        await _check_files(route)
+    shelf = Shelf(route)
+    if route.model and not await shelf.find([]):
+        problem = shelf.problem or "its files took too long to load"
+        raise StartError(f"--model: {problem} (a served name goes after its SPEC, as model=NAME)")
     async with reach(wanted) as sides, contextlib.AsyncExitStack() as stack:
         if present:
             side = sides[0]
@@ -91,7 +99,7 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             asker, served, models, unused = None, ServedModel(named), {}, Client(NO_PRIMARY)
             stack.push_async_callback(unused.close)
             primary = Primary(contact_with(None), unused, route, present=False)
-        pipeline, other = Pipeline(route, primary, None, Shelf(route), quoting=True), None
+        pipeline, other = Pipeline(route, primary, None, shelf, quoting=True), None
         if route.references:
             side, settings = sides[-1], route.references[0]
             other = Asker(side, side.model(lambda theirs: match_model(served.name, models, theirs, settings)))
@@ -110,10 +118,3 @@ def contact_with(backend: Backend | None) -> Contact:
         return backend
 
     return Contact("", find)
-
-
-async def _check_files(route: Route) -> None:
-    try:
-        await asyncio.to_thread(load_model_files, route.model or "", route.revision, route.chat_template)
-    except errors.ModelFilesError as error:
-        raise StartError(f"--model: {error} (a served name goes after its SPEC, as model=NAME)") from error

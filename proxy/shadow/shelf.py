@@ -18,6 +18,8 @@ MAX_MODELS = 16
 
 class Shelf:
     def __init__(self, route: Route) -> None:
+        self.problem: str | None = None
+        """Why the last load failed."""
         self._route = route
         self._loads: dict[str, tuple[float, asyncio.Task[ModelFiles | None]]] = {}
 
@@ -41,12 +43,13 @@ class Shelf:
         return load.result() if load.done() else None
 
     async def _load(self, root: str) -> ModelFiles | None:
-        route = self._route
+        route, self.problem = self._route, None
         try:
             return await asyncio.to_thread(
                 load_model_files, root, route.revision, route.chat_template, route.chat_template_kwargs
             )
         except ModelFilesError as error:
+            self.problem = str(error)
             advice = "scoring needs them; name a repository or folder with --model"
             structlog.get_logger().warning("no model files", cause=str(error), advice=advice)
             return None

@@ -74,7 +74,7 @@ def test_ctrl_c_reports_the_questions_that_were_answered(evaluate, smol, scripte
     def script(seen, wire):
         if len(gate.seen) > len(FACTS):
             return wire.wait_for_close()
-        return wire.reply(smol.http.post(seen.target, content=seen.body).json())
+        return wire.reply(smol.http.post(seen.target, content=seen.body).content)
 
     gate = scripted(script, models=smol.http.get("/v1/models").json()["data"])
     done = evaluate("--backend", gate.url, "--json", interrupt_when=lambda: len(gate.seen) > len(FACTS))

@@ -49,23 +49,22 @@ def explain(
         raise StartError("reference: missing; give --reference SPEC")
     check_writable(page, script)
     terminal, inquiry = Terminal(), Inquiry(request)
-    met: list[tuple[Pairing, Asker]] = []
+    met: Pairing | None = None
 
     async def work() -> None:
-        async with paired(route, request.model) as pairing:
-            assert pairing.reference is not None
-            met.append((pairing, pairing.reference))
-            if not await pairing.greet() and bare:
+        nonlocal met
+        async with paired(route, request.model) as met:
+            if not await met.greet() and bare:
                 others = {name: value for name, value in request.body.items() if name != "messages"}
                 inquiry.request = request_of(others | {"prompt": request.texts[0][1]})
-            await inquiry.carry_out(*met[0], terminal.progress)
+            await inquiry.carry_out(met, terminal.progress)
 
     terminal.run(work())
     conclusion = conclude(inquiry, interrupted=terminal.interrupted)
-    if script and inquiry.as_sent:
-        write(script, repro.script(inquiry, conclusion, *met[0]))
+    if script and met and inquiry.as_sent:
+        write(script, repro.script(inquiry, conclusion, met, met.second))
         inquiry.notes.append(f"The script is in {script}.")
-    sides = {"Primary": str(met[0][0].primary.side), "Reference": str(met[0][1].side)} if met else {}
+    sides = {"Primary": str(met.primary.side), "Reference": str(met.second.side)} if met else {}
     terminal.report(
         _document(inquiry, conclusion, sides), _as_json(inquiry, conclusion), as_json=as_json, page=page
     )

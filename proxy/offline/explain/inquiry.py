@@ -78,8 +78,8 @@ class Inquiry:
             (each for each in self.again if each.finding and each.finding.answer == text), self.as_sent
         )
 
-    async def carry_out(self, pairing: Pairing, reference: Asker, progress: Callable[[str], None]) -> None:
-        asker = pairing.primary
+    async def carry_out(self, pairing: Pairing, progress: Callable[[str], None]) -> None:
+        asker, reference = pairing.primary, pairing.second
 
         async def shadow(request: Request, *, evidence: bool = True) -> Result:
             with blaming(asker.side):

@@ -7,7 +7,6 @@ bundled one, on a real model, behind a memo that makes them instant. URL is such
 import contextlib
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -46,9 +45,11 @@ def measure(memo, mode, temperature, stream):
         for body in 4 * bodies:  # The memo learns the answers, and those to the experiments.
             proxy.serve.http.post(CHAT, content=body).raise_for_status()
         proxy.settle()
-        offered = 1.2 * compared_a_second(proxy, bodies, 3000)
+        compared_a_second(proxy, bodies, 1000)  # This uses up the time that trials have saved.
+        offered = 1500
+        while compared_a_second(proxy, bodies, offered) > 0.85 * offered:
+            offered *= 1.4
         rates = [compared_a_second(proxy, bodies, offered) for _ in range(ROUNDS)]
-        assert statistics.median(rates) < 0.98 * offered, "it was not saturated"
         assert not proxy.serve.status()["shadows"]["failed"]
         return rates
 

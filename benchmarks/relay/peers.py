@@ -92,14 +92,16 @@ def cpu(primary, reference):
 def latency(primary, reference):
     """Added time to the first byte of the body in ms, at a fixed rate: p50, and p99"""
     cases = {
-        f"1 KB, whole, {RATE} a second": (RATE, SMALL, False),
-        f"1 KB, streamed, {RATE} a second": (RATE, SMALL, True),
-        "200 KB, whole, 100 a second": (100, LARGE, False),
+        f"1 KB, whole, {RATE} a second": (RATE, SMALL, {}),
+        f"1 KB, burst, {RATE} a second": (RATE, SMALL, {"stream": True}),
+        f"1 KB, paced, {RATE} a second": (RATE, SMALL, {"stream": True, "pace": True}),
+        "1 KB, paced, 100 a second": (100, SMALL, {"stream": True, "pace": True}),
+        "200 KB, whole, 100 a second": (100, LARGE, {}),
     }
     kinds = (proxies.direct, proxies.nginx, proxies.router, proxies.driftline)
     with started(primary, reference, *kinds) as running:
-        for case, (rate, size, stream) in cases.items():
-            bodies = [load.body(size, seed, stream=stream) for seed in range(16)]
+        for case, (rate, size, fields) in cases.items():
+            bodies = [load.body(size, seed, **fields) for seed in range(16)]
             added, shares = defaultdict(list), defaultdict(list)
             for _ in range(ROUNDS):
                 for name, proxy in running.items():

@@ -1,6 +1,5 @@
 """A primary and a reference, joined by the same pipeline that `serve` runs."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from typing import Any
 from backends import errors
 from backends.client import Client
 from backends.model.files import ModelFiles
-from backends.model.loading import load_model_files
 from backends.protocol import Backend, ServedModel
 from proxy.config.settings import DEFAULT_ROUTE, BackendSettings, Route, Settings
 from proxy.config.sources import load_settings

@@ -141,8 +141,8 @@ async def _copy(
         chunk = await body.readany()
         more = not body.at_eof()
         broken = not more and response.ended_by_reset
-        if not more:
-            response.close()  # Before a slow client can make the connection look fresher than it is.
+        if not more and passage.client.stalled_since:
+            response.close()  # After the wait for the client, the connection would look fresher than it is.
         await send({"type": "http.response.body", "body": chunk, "more_body": more or broken})
         if chunk:
             passage.heard_at = perf_counter()

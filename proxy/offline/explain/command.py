@@ -8,7 +8,6 @@ from backends.errors import BadRequest
 from backends.request import Json, Request, request_of
 from proxy.config.settings import Route
 from proxy.errors import StartError
-from proxy.offline.asking import Asker
 from proxy.offline.explain import repro
 from proxy.offline.explain.conclusion import Conclusion, conclude, habit
 from proxy.offline.explain.inquiry import Inquiry

@@ -11,6 +11,8 @@ from backends.errors import BadRequest
 from backends.sampling import Count, Sampling
 
 Endpoint = Literal["chat", "completions"]
+Api = Endpoint | Literal["responses"]
+"""What a client may speak. A Responses call is read as a chat."""
 Json = dict[str, Any]
 
 PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
@@ -41,6 +43,7 @@ _UNMODELLED: Json = {
     "functions": [], "lora": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
     "dynatemp_range": 0, "top_n_sigma": -1, "samplers": None, "repeat_last_n": 64,
     "post_sampling_probs": False, "watermarking": False, "vllm_xargs": {},
+    "input": [], "truncation": "disabled",
 }  # fmt: skip
 
 # Fields that make a server keep, fetch or run something.
@@ -124,7 +127,7 @@ class Request:
     def media(self) -> list[Json]:
         contents = (message.get("content") for message in self.body.get("messages", ()))
         parts = (part for content in contents if isinstance(content, list) for part in content)
-        given = (_without_nulls(part) for part in parts if isinstance(part, dict))
+        given = (without_nulls(part) for part in parts if isinstance(part, dict))
         return [part for part in given if "text" not in part or any(name in _SOURCES for name in part)]
 
     @property
@@ -138,18 +141,29 @@ class Request:
 
 
 def parse_request(endpoint: Endpoint, raw: bytes) -> Request:
-    required = "messages" if endpoint == "chat" else "prompt"
+    return request_from(endpoint, read_fields(raw))
+
+
+def read_fields(raw: bytes) -> Json:
+    """Those that are not null."""
     try:
         fields = msgspec.json.decode(raw, type=Json)
-        if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and _depth(fields) > MAX_DEPTH:
-            raise BadRequest(f"it is nested more than {MAX_DEPTH} deep")
-        body = _without_nulls(fields)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequest(str(error)) from error
+    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and _depth(fields) > MAX_DEPTH:
+        raise BadRequest(f"it is nested more than {MAX_DEPTH} deep")
+    return without_nulls(fields)
+
+
+def request_from(endpoint: Endpoint, body: Json) -> Request:
+    required = "messages" if endpoint == "chat" else "prompt"
+    try:
         shape = msgspec.convert(body, _Shape, strict=False)
         if required not in body:
             raise BadRequest(f"`{required}` is required")
         prompts = [] if endpoint == "chat" else _prompts(body["prompt"])
         sent = read_sampling(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except msgspec.ValidationError as error:
         raise BadRequest(str(error)) from error
     return Request(endpoint, body, sent, prompts, bool(shape.stream), _top_logprobs(endpoint, shape))
 
@@ -187,7 +201,7 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def _without_nulls(fields: Json) -> Json:
+def without_nulls(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 

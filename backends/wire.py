@@ -86,14 +86,14 @@ class _Choice(Struct):
     prompt_token_ids: list[Count] | None = None
 
 
-class _Details(Struct):
+class TokenDetails(Struct):
     reasoning_tokens: int | None = None
 
 
 class _Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    completion_tokens_details: _Details | None = None
+    completion_tokens_details: TokenDetails | None = None
 
 
 class _Chunk(Struct):
@@ -182,7 +182,7 @@ def _assemble(chunks: Iterable[_Chunk]) -> Answer:
         for part in chunk.choices or ():
             drafts[part.index].add(part)
         if usage := chunk.usage:
-            reasoning_tokens = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
+            reasoning_tokens = (usage.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
             answer.usage = Usage(usage.prompt_tokens, usage.completion_tokens, reasoning_tokens)
         answer.id = answer.id or str(chunk.id or "")
         answer.fingerprint = chunk.system_fingerprint or answer.fingerprint

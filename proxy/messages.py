@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-from backends.request import Endpoint
+from backends.request import Api
 from proxy.evidence import Evidence
 from proxy.finding import Finding
 
@@ -90,7 +90,7 @@ class Exchange(Struct):
     id: str
     model: str
     """The label for metrics, which is not always the name in the request."""
-    endpoint: Endpoint
+    endpoint: Api
     request: Body
     answer: Body
     streamed: bool

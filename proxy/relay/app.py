@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from backends.request import Endpoint
+from backends.request import Api
 from proxy import metrics
 from proxy.config.settings import DEFAULT_ROUTE
 from proxy.messages import Body, Exchange, Reason
@@ -17,6 +17,12 @@ from proxy.relay.models import ModelLabels, model_of
 from proxy.relay.upstream import Passage, Upstream
 
 ID_HEADER = b"x-driftline-id"
+# Without /v1, /completions is llama.cpp's own route, in another format.
+_SHADOWED: Sequence[tuple[str, Api]] = (
+    ("/chat/completions", "chat"),
+    ("/v1/completions", "completions"),
+    ("/responses", "responses"),
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Relay:
         return None
 
     def _count(
-        self, model: str, endpoint: Endpoint | None, passage: Passage, started: float, read_at: float
+        self, model: str, endpoint: Api | None, passage: Passage, started: float, read_at: float
     ) -> None:
         tally, labels = self._tally, (model, PRIMARY)
         tally.count(metrics.REQUESTS, (model, PRIMARY, endpoint or OTHER))
@@ -80,24 +86,25 @@ class Relay:
             tally.count(metrics.ERRORS, (model, PRIMARY, error))
         elif endpoint:
             tally.observe(metrics.DURATION, labels, passage.heard_at - started)
-        if endpoint and passage.streamed and passage.first_byte_at:
-            tally.observe(metrics.FIRST_TOKEN, labels, passage.first_byte_at - started)
+        if first_token_at := _first_token_at(endpoint, passage):
+            tally.observe(metrics.FIRST_TOKEN, labels, first_token_at - started)
         if passage.head_sent_at:
             tally.observe(metrics.ADDED, (), passage.head_sent_at - read_at - passage.waited)
 
 
-def _completion_endpoint(scope: Scope) -> Endpoint | None:
+def _completion_endpoint(scope: Scope) -> Api | None:
     if scope["method"] != "POST":
         return None
     path = scope["path"]
-    # Without /v1, /completions is llama.cpp's own route, in another format.
-    return (
-        "chat"
-        if path.endswith("/chat/completions")
-        else "completions"
-        if path.endswith("/v1/completions")
-        else None
-    )
+    for suffix, endpoint in _SHADOWED:
+        if path.endswith(suffix):
+            return endpoint
+    return None
+
+
+def _first_token_at(endpoint: Api | None, passage: Passage) -> float | None:
+    """A Responses stream opens before the model has read the prompt."""
+    return passage.first_byte_at if passage.streamed and endpoint in ("chat", "completions") else None
 
 
 def _error(passage: Passage) -> str | None:
@@ -116,9 +123,9 @@ def _reason_to_skip(passage: Passage) -> Reason | None:
     return Reason.PRIMARY_ERROR if passage.failure or passage.status >= 300 else None
 
 
-def _exchange(request_id: str, model: str, endpoint: Endpoint, request: Body, passage: Passage) -> Exchange:
+def _exchange(request_id: str, model: str, endpoint: Api, request: Body, passage: Passage) -> Exchange:
     """Its answer is still in the recording."""
-    streaming_since = passage.first_byte_at if passage.streamed else None
+    streaming_since = _first_token_at(endpoint, passage)
     return Exchange(
         request_id,
         model,

@@ -115,7 +115,8 @@ class Pipeline:
         return result
 
     async def _fill(self, result: Result, exchange: Exchange) -> None:
-        request, answer = read_request(exchange), read_answer(exchange)
+        request = read_request(exchange)
+        answer = read_answer(exchange, request)
         result.completion_id = answer.id[:MAX_ID_LENGTH]
         result.primary_token_seconds = per_token(exchange.streaming_seconds, answer)
         self.primary.overhear(request.model, exchange.replica)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from backends.answer import Answer
 from backends.errors import BadAnswer, BadRequest, ServerError
 from backends.request import Request, parse_request
+from backends.responses.request import parse_as_chat
+from backends.responses.wire import parse_response
 from backends.wire import parse_answer
 from proxy.bodies import TooLarge, decompress
 from proxy.messages import Exchange, Reason
@@ -16,7 +18,8 @@ MAX_CHARACTERS = 2_000_000
 
 def read_request(exchange: Exchange) -> Request:
     try:
-        request = parse_request(exchange.endpoint, decompress(exchange.request))
+        raw, endpoint = decompress(exchange.request), exchange.endpoint
+        request = parse_as_chat(raw) if endpoint == "responses" else parse_request(endpoint, raw)
     except TooLarge as error:
         raise Skip(Reason.TOO_LARGE) from error
     except (BadRequest, ValueError) as error:
@@ -25,10 +28,14 @@ def read_request(exchange: Exchange) -> Request:
     return request
 
 
-def read_answer(exchange: Exchange) -> Answer:
+def read_answer(exchange: Exchange, request: Request) -> Answer:
     unfinished = Skip(Reason.CLIENT_LEFT if exchange.client_left else Reason.UNREADABLE_ANSWER)
     try:
-        answer = parse_answer(decompress(exchange.answer), streamed=exchange.streamed)
+        raw = decompress(exchange.answer)
+        if exchange.endpoint == "responses":
+            answer = parse_response(raw, streamed=exchange.streamed, limit=request.sent.get("max_tokens"))
+        else:
+            answer = parse_answer(raw, streamed=exchange.streamed)
     except TooLarge as error:
         raise Skip(Reason.TOO_LARGE) from error
     except ServerError as error:

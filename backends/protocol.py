@@ -7,6 +7,7 @@ from typing import Protocol, TypeGuard
 from backends.answer import Answer
 from backends.description import Description
 from backends.dialect import Dialect
+from backends.embeddings import Embeddings, EmbedRequest
 from backends.request import Json, Request
 from backends.sampling import Chain, Sampling
 from backends.scores import ScoreRequest, Scores
@@ -46,6 +47,9 @@ class Backend(Protocol):
 
     async def generate(self, ask: GenerateRequest) -> Generation:
         """Answer anew, with logprobs if greedy. Raises NotHonoured before sending anything."""
+
+    async def embed(self, ask: EmbedRequest) -> Embeddings:
+        """Raises NotHonoured before sending anything."""
 
     async def describe(self, model: str) -> Description: ...
 

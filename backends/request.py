@@ -11,7 +11,7 @@ from backends.errors import BadRequest
 from backends.sampling import Count, Sampling
 
 Endpoint = Literal["chat", "completions"]
-Api = Endpoint | Literal["responses"]
+Api = Endpoint | Literal["responses", "embeddings"]
 """What a client may speak. A Responses call is read as a chat."""
 Json = dict[str, Any]
 
@@ -161,7 +161,7 @@ def request_from(endpoint: Endpoint, body: Json) -> Request:
         shape = msgspec.convert(body, _Shape, strict=False)
         if required not in body:
             raise BadRequest(f"`{required}` is required")
-        prompts = [] if endpoint == "chat" else _prompts(body["prompt"])
+        prompts = [] if endpoint == "chat" else read_prompts(body["prompt"])
         sent = read_sampling(body)
     except msgspec.ValidationError as error:
         raise BadRequest(str(error)) from error
@@ -205,7 +205,7 @@ def without_nulls(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _prompts(prompt: str | list[Any]) -> list[str | list[int]]:
+def read_prompts(prompt: str | list[Any]) -> list[str | list[int]]:
     single = isinstance(prompt, str) or all(isinstance(token, int) for token in prompt)
     return msgspec.convert([prompt] if single else prompt, list[str | list[Count]])
 

@@ -14,7 +14,7 @@ Cause = Literal[
 ]  # fmt: skip
 TrafficClass = Literal[
     "greedy", "sampled", "beam", "reasoning", "tool", "constrained", "unmodelled", "unreadable", "oversized",
-    "side-effect",
+    "side-effect", "embedding",
 ]  # fmt: skip
 
 # Where the primary's context is unknown, none is taken to be shorter than this.
@@ -52,13 +52,16 @@ class Check(StrEnum):
     FORMAT = "format"
     LOOP = "loop"
 
+    COSINE = "cosine"
+    VECTORS = "vectors"
+
     # These need the primary to be asked twice, so only `driftline check` has them.
     EFFECT = "effect"
     REPEATABLE = "repeatable"
     OPENING = "opening"
 
 
-GRADED = frozenset({Check.LOGPROBS, Check.GAP, Check.NOISE, Check.SAMPLER, Check.MISSED_END})
+GRADED = frozenset({Check.LOGPROBS, Check.GAP, Check.NOISE, Check.SAMPLER, Check.MISSED_END, Check.COSINE})
 """These give an amount. An exchange passes or fails each of the others."""
 
 

@@ -10,7 +10,7 @@ from proxy.evidence import Evidence
 from proxy.finding import Finding
 
 Outcome = Literal["compared", "skipped", "dropped", "failed"]
-Mode = Literal["score", "generate"]
+Mode = Literal["score", "generate", "embed"]
 
 
 class Reason(StrEnum):
@@ -26,6 +26,7 @@ class Reason(StrEnum):
 
     SCORED = "scored", "compared"
     GENERATED = "generated", "compared"
+    EMBEDDED = "embedded", "compared"
 
     NO_REFERENCE = "no_reference", "skipped"
     OPTED_OUT = "opted_out", "skipped"
@@ -117,6 +118,7 @@ class Comparison(Struct, kw_only=True, omit_defaults=True):
     logprob_difference: float | None = None
     logprob_divergence: float | None = None
     kl: float | None = None
+    cosine_distance: float | None = None
     first_divergence: int | None = None
     divergence_gap: float | None = None
     divergence_rank: int | None = None

@@ -72,6 +72,7 @@ EXCESS = Metric(
 DIFFERENCE = Metric("logprob_difference", _KIND, "An answer's mean absolute logprob difference.", _NATS)
 DIVERGENCE = Metric("logprob_divergence", _KIND, "The bounded form of KL that verdicts use.", _NATS)
 KL = Metric("kl_divergence", _KIND, "An answer's mean KL divergence over the reported tokens.", _NATS)
+COSINE = Metric("cosine_distance", _KIND, "The mean cosine distance of an answer's embeddings.", _NATS)
 FIRST_DIVERGENCE = Metric("first_divergence_tokens", _KIND, "Tokens before greedy answers part.", _POSITIONS)
 DIVERGENCE_GAP = Metric("first_divergence_gap", _KIND, "The logprob gap where greedy answers part.", _NATS)
 COMMON_PREFIX = Metric("common_prefix_ratio", _KIND, "The share of two answers before they part.", _SHARES)

@@ -11,6 +11,7 @@ import transformers
 from fastapi.responses import Response, StreamingResponse
 from starlette.exceptions import HTTPException
 
+from backends import embeddings
 from backends.bundled.engine import Engine
 from backends.bundled.replies import Replier
 from backends.engines.transformers import SCORE_PATH, Transformers, pack_scores
@@ -19,30 +20,33 @@ from backends.request import PATHS, Endpoint, parse_request
 from backends.scores import ScoreRequest, Scores
 
 T = TypeVar("T")
+Embed = Callable[[embeddings.EmbedRequest], Coroutine[Any, Any, embeddings.Embeddings]]
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
 
-def create_app(engine: Engine) -> fastapi.FastAPI:
-    app = fastapi.FastAPI(openapi_url=None)
-    network = engine.network
-    fingerprint = f"driftline-transformers-{transformers.__version__}-{network.device.type}-{network.dtype}"
-    card = {
-        "id": engine.name,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": Transformers.dialect.owned_by,
-        "root": engine.name,
-        "max_model_len": network.context,
-    }
+def create_embedding_app(name: str, context: int, embed: Embed) -> fastapi.FastAPI:
+    app = _app_serving(name, context)
 
-    def check_model(name: str) -> None:
-        if name and name != engine.name:
-            raise HTTPException(404, f"the model `{name}` does not exist; this server has `{engine.name}`")
+    @app.post(embeddings.PATH)
+    async def embed_inputs(http: fastapi.Request) -> Response:
+        ask = embeddings.parse_embed_request(await _read_body(http))
+        _check_model(ask.model, name)
+        return await _reply_unless_left(
+            http, embed(ask), lambda made: _json(embeddings.embeddings_reply(made, name, ask.encoding_format))
+        )
+
+    return app
+
+
+def create_app(engine: Engine) -> fastapi.FastAPI:
+    network = engine.network
+    app = _app_serving(engine.name, network.context)
+    fingerprint = f"driftline-transformers-{transformers.__version__}-{network.device.type}-{network.dtype}"
 
     async def complete(endpoint: Endpoint, http: fastapi.Request) -> Response:
         request = parse_request(endpoint, await _read_body(http))
-        check_model(request.model)
+        _check_model(request.model, engine.name)
         job = await asyncio.to_thread(engine.prepare, request)
         replier = Replier(request, job, engine.name, fingerprint)
         if request.stream:
@@ -60,7 +64,7 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
     @app.post(SCORE_PATH)
     async def score(http: fastapi.Request) -> Response:
         ask = msgspec.json.decode(await _read_body(http), type=ScoreRequest)
-        check_model(ask.model)
+        _check_model(ask.model, engine.name)
         return await _reply_unless_left(http, engine.score(ask), _packed)
 
     @app.post("/tokenize")
@@ -69,9 +73,23 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
         request = parse_request(
             "chat" if "messages" in msgspec.json.decode(body, type=dict) else "completions", body
         )
-        check_model(request.model)
+        _check_model(request.model, engine.name)
         tokens = (await asyncio.to_thread(engine.files.prompt_ids, request))[0]
         return _json({"tokens": tokens, "count": len(tokens), "max_model_len": network.context})
+
+    return app
+
+
+def _app_serving(served: str, context: int) -> fastapi.FastAPI:
+    app = fastapi.FastAPI(openapi_url=None)
+    card = {
+        "id": served,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": Transformers.dialect.owned_by,
+        "root": served,
+        "max_model_len": context,
+    }
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -79,7 +97,7 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        check_model(name)
+        _check_model(name, served)
         return _json(card)
 
     @app.get("/health")
@@ -89,6 +107,11 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
     for refusal in (BadRequest, msgspec.DecodeError, HTTPException):
         app.add_exception_handler(refusal, _refuse)
     return app
+
+
+def _check_model(name: str, served: str) -> None:
+    if name and name != served:
+        raise HTTPException(404, f"the model `{name}` does not exist; this server has `{served}`")
 
 
 async def _read_body(http: fastapi.Request) -> bytes:

@@ -10,7 +10,7 @@ from torch.func import functional_call
 
 from backends.bundled.prefixes import Prefixes, can_be_cut
 from backends.bundled.products import use_onednn
-from backends.errors import ModelFilesError
+from backends.bundled.weights import loading_weights, placement
 
 # Logits are positions x vocabulary floats: 4,000 by 150,000 is 2.4 GB. So they are made in slices. Each
 # slice runs through the whole model, on its cache, so that whatever an architecture does after the output
@@ -23,17 +23,11 @@ DEFAULT_ROPE_BASE = 10_000
 
 class Network:
     def __init__(self, model: str, revision: str | None, dtype: str, device: str) -> None:
-        self.device = _pick_device(device)
-        if dtype == "auto" and self.device.type == "cpu":
-            dtype = "float32"
-        transformers.logging.disable_progress_bar()
-        try:
+        self.device, dtype = placement(device, dtype)
+        with loading_weights(model):
             module: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 model, revision=revision, dtype=dtype, trust_remote_code=False
             )
-        except (OSError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise ModelFilesError(f"cannot load the weights of {model}: {cause}") from error
         self.module = module.to(self.device).eval()
         config = module.config.get_text_config()
         self.dtype = str(module.dtype).removeprefix("torch.")
@@ -142,12 +136,3 @@ def _default_rope(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]
             default = (DEFAULT_ROPE_BASE ** -(torch.arange(len(own)) / len(own))).to(own)
             if not torch.allclose(own, default, rtol=0.01):
                 yield name, default
-
-
-def _pick_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ModelFilesError(f"--device {name}: torch sees {torch.cuda.device_count()} CUDA devices")
-    return device

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
+from backends import embeddings
 from backends.answer import Answer
 from backends.client import Client
 from backends.description import Description
 from backends.dialect import Dialect
 from backends.errors import BadAnswer, NotHonoured, Rejected
 from backends.protocol import GenerateRequest, Generation, ServedModel
-from backends.request import PATHS, Json, Request
+from backends.request import PATHS, Json, Request, without_nulls
 from backends.wire import parse_answer
 
 STANDARD_PARAMETERS = frozenset(
@@ -25,6 +26,7 @@ class OpenAIServer:
     # The most that OpenAI's legacy completions and TGI allow.
     top_logprobs = 5
     returns_ids = False
+    embeds_ids = True
 
     def __init__(self, client: Client, models: Mapping[str, ServedModel]) -> None:
         self.client = client
@@ -42,6 +44,12 @@ class OpenAIServer:
             generation = await self._complete(path, body)
             self._refuses_logprobs = "tools" not in body
             return generation
+
+    async def embed(self, ask: embeddings.EmbedRequest) -> embeddings.Embeddings:
+        if not (self.embeds_ids or all(isinstance(each, str) for each in ask.inputs)):
+            raise NotHonoured("token ids as input")
+        body = without_nulls({"model": ask.model, "input": ask.inputs, "dimensions": ask.dimensions})
+        return embeddings.parse_embeddings((await self.client.post(embeddings.PATH, body)).body)
 
     async def describe(self, model: str) -> Description:
         return Description()

@@ -59,6 +59,7 @@ class Transformers(OpenAIServer):
     top_logprobs = 20
     returns_ids = True
     scores_in_full = True
+    embeds_ids = False
 
     async def render(self, request: Request) -> list[int] | None:
         return await tokenize(self.client, request)

@@ -19,6 +19,8 @@ class ModelFiles:
     """The sampling parameters in `generation_config.json`."""
     do_sample: bool = False
     """Whether that file has transformers sample. Servers take no notice of it."""
+    embeds: bool = False
+    """It is a sentence-transformers model."""
 
     def prompt_ids(self, request: Request) -> list[list[int]]:
         """The tokens of each of the request's prompts. A chat has one."""

@@ -17,7 +17,7 @@ from backends.request import Json, read_sampling
 
 _FILES = [
     "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "special_tokens_map.json", "chat_template.jinja", "chat_template.json", "modules.json",
 ]  # fmt: skip
 
 
@@ -60,6 +60,7 @@ def _read_folder(folder: Path, chat_template: Path | None, arguments: Mapping[st
         end_ids=tuple(dict.fromkeys(token for token in ends if token is not None)),
         defaults=read_sampling(defaults | {"max_tokens": generation.get("max_new_tokens")}),
         do_sample=bool(generation.get("do_sample")),
+        embeds=(folder / "modules.json").exists(),
     )
 
 

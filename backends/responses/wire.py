@@ -85,7 +85,7 @@ def parse_response(body: bytes, *, streamed: bool, limit: int | None) -> Answer:
 
 
 def _read_stream(body: bytes) -> tuple[_Response, list[_Part]]:
-    parts = []
+    parts: list[_Part] = []
     for data in event_data(body):
         event = msgspec.json.decode(data, type=_Event)
         if event.error or event.type == "error":

@@ -1,13 +1,16 @@
 """`driftline engine`."""
 
+import importlib.util
 import os
 import re
 from pathlib import Path
 
 import structlog
 import uvloop
+from fastapi import FastAPI
 
 from backends.errors import ModelFilesError
+from backends.model.files import ModelFiles
 from backends.model.loading import load_model_files
 from proxy.config.settings import DEVICE
 from proxy.errors import StartError
@@ -17,6 +20,9 @@ from proxy.launch.http import HttpServer, Patience, on_stop_signal
 from proxy.launch.memory import keep_freed_memory
 
 DRAIN_SECONDS = 10
+
+_Loaded = tuple[FastAPI, str, str]
+"""An application, and the device and type of its weights."""
 
 
 def run_engine(
@@ -33,15 +39,13 @@ def run_engine(
             # Threads spin between two operations of a pass, but then leave the cores to a primary or a relay.
             os.environ.setdefault("GOMP_SPINCOUNT", "30000")
             keep_freed_memory(256 * 1024 * 1024)
-            from backends.bundled.app import create_app
-            from backends.bundled.engine import Engine
-            from backends.bundled.network import Network
-
-            network = Network(model, revision, dtype, device)
+            app, device, dtype = (_embedding if files.embeds else _language)(
+                model, files, revision, dtype, device
+            )
         except ModelFilesError as error:
             raise StartError(str(error)) from error
-        server = HttpServer(create_app(Engine(model, files, network)), listener, Patience(DRAIN_SECONDS))
-        log = structlog.get_logger().bind(model=model, device=str(network.device), dtype=network.dtype)
+        server = HttpServer(app, listener, Patience(DRAIN_SECONDS))
+        log = structlog.get_logger().bind(model=model, device=device, dtype=dtype)
         log.info("serving", url=ports.url_of(listener) + "/v1")
 
         async def run() -> None:
@@ -49,3 +53,22 @@ def run_engine(
             await server.serve_until_stopped()
 
         uvloop.run(run())
+
+
+def _language(model: str, files: ModelFiles, revision: str | None, dtype: str, device: str) -> _Loaded:
+    from backends.bundled.app import create_app
+    from backends.bundled.engine import Engine
+    from backends.bundled.network import Network
+
+    network = Network(model, revision, dtype, device)
+    return create_app(Engine(model, files, network)), str(network.device), network.dtype
+
+
+def _embedding(model: str, files: ModelFiles, revision: str | None, dtype: str, device: str) -> _Loaded:
+    if not importlib.util.find_spec("sentence_transformers"):
+        raise StartError(f"{model} is an embedding model: install Driftline with its extra, [embeddings]")
+    from backends.bundled.app import create_embedding_app
+    from backends.bundled.embedder import Embedder
+
+    embedder = Embedder(model, files, revision, dtype, device)
+    return create_embedding_app(model, embedder.context, embedder.embed), str(embedder.device), embedder.dtype

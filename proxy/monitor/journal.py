@@ -18,7 +18,7 @@ from proxy.verdict.verdict import Drift
 MOST_ENTRIES = 50_000
 MOST_CAPTURED = 500
 
-CHARTED = (Check.GAP, Check.LOGPROBS, Check.SAMPLER)
+CHARTED = (Check.GAP, Check.LOGPROBS, Check.SAMPLER, Check.COSINE)
 FINDINGS = "findings"
 """The name of the sums of findings among checked exchanges. The others go by a check or a reason."""
 

@@ -12,7 +12,7 @@ from proxy.store.judges import RETIRED_SECONDS
 from proxy.verdict.baseline import Baseline
 from proxy.verdict.judge import Judge, Refused
 from proxy.verdict.oddity import stands_out
-from proxy.verdict.rules import FORWARD
+from proxy.verdict.rules import MEANS
 from proxy.verdict.verdict import Verdict
 from proxy.verdict.watch import is_within
 
@@ -57,7 +57,7 @@ class Judges:
         drifts = [drift for drift in known if is_within(evidence, drift.where)]
         causes = {check: drift.cause for drift in drifts for check in drift.symptoms}
         check = stands_out(readings, evidence.draws, judge.tolerances, causes)
-        return Standing(not FORWARD.isdisjoint(readings), check, causes.get(check) if check else None)
+        return Standing(not MEANS.isdisjoint(readings), check, causes.get(check) if check else None)
 
     def verdicts(self) -> dict[Names, Verdict]:
         now = time.time()

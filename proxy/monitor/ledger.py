@@ -20,6 +20,7 @@ _OBSERVED = {
     metrics.DIFFERENCE: "logprob_difference",
     metrics.DIVERGENCE: "logprob_divergence",
     metrics.KL: "kl",
+    metrics.COSINE: "cosine_distance",
     metrics.FIRST_DIVERGENCE: "first_divergence",
     metrics.DIVERGENCE_GAP: "divergence_gap",
     metrics.COMMON_PREFIX: "common_prefix",

@@ -7,7 +7,7 @@ from prometheus_client.registry import Collector
 
 from proxy.monitor.exposition import PREFIX
 from proxy.monitor.judges import Judges
-from proxy.verdict.rules import FORWARD
+from proxy.verdict.rules import MEANS
 from proxy.verdict.verdict import STATES
 
 
@@ -36,7 +36,7 @@ class VerdictCollector(Collector):
             for each in STATES:
                 state.add_metric((*pair, each), each == verdict.verdict)
             calibrated.add_metric(pair, verdict.calibrated)
-            for check in sorted(FORWARD):
+            for check in sorted(MEANS):
                 tolerance.add_metric((*pair, check), self._judges.by_pair[pair].tolerances.limits[check])
             for drift in verdict.drifts:
                 share.add_metric((*pair, drift.cause, drift.severity), drift.share)

@@ -18,8 +18,9 @@ from proxy.offline.asking import Asker
 from proxy.offline.sides import reach
 from proxy.shadow.contact import Contact
 from proxy.shadow.matching import match_model
-from proxy.shadow.pipeline import Pipeline, Reference
+from proxy.shadow.pipeline import Pipeline
 from proxy.shadow.primary import Primary
+from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import Shelf
 
 NO_PRIMARY = "http://logged.invalid"

@@ -17,11 +17,12 @@ from proxy.relay.models import ModelLabels, model_of
 from proxy.relay.upstream import Passage, Upstream
 
 ID_HEADER = b"x-driftline-id"
-# Without /v1, /completions is llama.cpp's own route, in another format.
+# Without /v1, /completions and /embeddings are llama.cpp's own routes, in other formats.
 _SHADOWED: Sequence[tuple[str, Api]] = (
     ("/chat/completions", "chat"),
     ("/v1/completions", "completions"),
     ("/responses", "responses"),
+    ("/v1/embeddings", "embeddings"),
 )
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from backends.request import Json
 from proxy.evidence import GRADED, Cause, Check, Reading
 from proxy.finding import Finding
+from proxy.messages import Reason
 from proxy.report.document import Block, Line, Section, Table
 from proxy.report.stages import stages
 from proxy.report.words import moment, prose
@@ -22,6 +23,7 @@ _AMOUNTS = {
     Check.GAP: "a logprob gap of {:.3f}",
     Check.LOGPROBS: "a logprob divergence of {:.3f}",
     Check.SAMPLER: "an excess surprisal of {:+.2f} a token",
+    Check.COSINE: "a cosine distance of {:.4f}",
 }
 _NO_CONTENT = (
     "Its prompt and answer were not captured, or have expired. To see later findings token by token, "
@@ -117,6 +119,8 @@ def _blocks(entry: Entry, finding: Finding | None) -> list[Block]:
     blocks: list[Block] = [prose(_conclusion(entry), "strong"), Table.of_facts(dict(_facts(entry)))]
     if finding:
         return [*blocks, *stages(finding)]
+    if entry.figures.reason is Reason.EMBEDDED:
+        return blocks
     return [*blocks, prose(_NO_CONTENT if entry.check else "Only findings are ever captured.", "dim")]
 
 
@@ -135,7 +139,8 @@ def _facts(entry: Entry) -> Iterator[tuple[str, Line]]:
         amounts = [
             text.format(figures.readings[c].value) for c, text in _AMOUNTS.items() if c in figures.readings
         ]
-        compared = f"{comparison.tokens:,} {'greedy' if comparison.greedy else 'sampled'} tokens"
+        kind = "embedded" if comparison.mode == "embed" else "greedy" if comparison.greedy else "sampled"
+        compared = f"{comparison.tokens:,} {kind} tokens"
         yield "Compared", ", with ".join([compared, *amounts])
         if comparison.first_divergence is not None:
             gap = comparison.divergence_gap

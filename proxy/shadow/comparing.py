@@ -22,7 +22,7 @@ from proxy.shadow.experiments import Experiments
 from proxy.shadow.generating import generate_case, per_token
 from proxy.shadow.prompts import Prompts
 from proxy.shadow.scoring import Scoring
-from proxy.shadow.selftest import SelfTester
+from proxy.shadow.selftest import SelfTester, try_language_model
 from proxy.shadow.skip import Skip
 
 
@@ -74,7 +74,9 @@ class Shadow:
 
     async def test_reference(self, tester: SelfTester, *, doubt: bool) -> SelfTest | None:
         files = self.case.files if self.scoring else None
-        return await tester.result(self.reference, self.model, files, doubt=doubt)
+        return await tester.result(
+            self.model, lambda: try_language_model(self.reference, self.model, files), doubt=doubt
+        )
 
     async def _experiment(
         self, scored: Scored, scoring: Scoring, prompts: Prompts, experiments: Experiments

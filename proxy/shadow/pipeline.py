@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
 import structlog
@@ -16,20 +15,17 @@ from backends.request import Request
 from proxy.compare.case import Case
 from proxy.compare.examine import examine
 from proxy.compare.finding import add_prompts, lay_out
-from proxy.config.settings import NO_REFERENCE, ReferenceSettings, Route
+from proxy.config.settings import NO_REFERENCE, Route
 from proxy.evidence import Check, Evidence
 from proxy.messages import Exchange, Reason, Result
-from proxy.shadow.breaker import Breaker
-from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.comparing import Shadow
-from proxy.shadow.contact import Contact
-from proxy.shadow.experiments import Experiments
+from proxy.shadow.embedding import compare_embeddings
 from proxy.shadow.generating import per_token
 from proxy.shadow.matching import match_model
 from proxy.shadow.primary import Primary
 from proxy.shadow.prompts import find_prompts
-from proxy.shadow.reading import read_answer, read_request
-from proxy.shadow.selftest import SelfTester
+from proxy.shadow.reading import read_answer, read_embeddings, read_request
+from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import Shelf
 from proxy.shadow.skip import Skip
 
@@ -46,30 +42,6 @@ _FAILURES: dict[type[errors.BackendError], Reason] = {
     errors.ServerError: Reason.REFERENCE_ERROR,
     errors.BadAnswer: Reason.BAD_ANSWER,
 }
-
-
-@dataclass
-class Reference:
-    settings: ReferenceSettings
-    contact: Contact
-    tester: SelfTester = field(default_factory=SelfTester)
-    experiments: Experiments = field(default_factory=Experiments)
-    breaker: Breaker | None = None
-    slots: asyncio.Semaphore = field(init=False)
-    tokens: Budget = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.slots = asyncio.Semaphore(self.settings.concurrency)
-        self.tokens = Budget(self.settings.tokens_per_minute or UNLIMITED)
-
-    @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Raises Skip if the reference is not to be asked now."""
-        async with self.slots:
-            if not self.tokens.has_room():
-                raise Skip(Reason.OVER_BUDGET)
-            with self.breaker.attempt() if self.breaker else contextlib.nullcontext():
-                yield
 
 
 @dataclass
@@ -96,7 +68,7 @@ class Pipeline:
         result = Result(exchange.model, name, Reason.INTERNAL_ERROR, exchange.id)
         log = structlog.get_logger().bind(id=exchange.id, model=result.model, reference=result.reference)
         try:
-            await self._fill(result, exchange)
+            await self._fill_patiently(result, exchange)
             log.info("comparison", **msgspec.to_builtins(result.comparison), **_failed(result.evidence))
         except Skip as skip:
             result.reason, failed = skip.reason, _failed(result.evidence)
@@ -114,6 +86,31 @@ class Pipeline:
             result.finding.failed = result.evidence.failed
         return result
 
+    async def _fill_patiently(self, result: Result, exchange: Exchange) -> None:
+        fill = self._fill_embeddings if exchange.endpoint == "embeddings" else self._fill
+        try:
+            await fill(result, exchange)
+        except errors.Unreachable:
+            # It may be restarting. Shadows have no side effects, so asking once more is safe.
+            if self.reference:
+                self.reference.contact.forget()
+            await fill(result, exchange)
+
+    async def _fill_embeddings(self, result: Result, exchange: Exchange) -> None:
+        request, served = read_embeddings(exchange)
+        self.primary.overhear(request.model, exchange.replica)
+        if request.unmodelled:
+            result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="unmodelled")
+            raise Skip(Reason.UNSUPPORTED_PARAMETER)
+        primary = await self.primary.backend("")
+        match = await self._match(request.model, primary)
+        assert self.reference
+        async with self.reference.turn():
+            result.evidence = await compare_embeddings(
+                result, exchange, request, served, self.reference, match
+            )
+        result.evidence.build = primary.dialect.build("")
+
     async def _fill(self, result: Result, exchange: Exchange) -> None:
         request = read_request(exchange)
         answer = read_answer(exchange, request)
@@ -125,20 +122,14 @@ class Pipeline:
         if request.unmodelled:
             result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="unmodelled")
             raise Skip(Reason.UNSUPPORTED_PARAMETER)
-        try:
-            await self._attempt(result, exchange, request, answer)
-        except errors.Unreachable:
-            # It may be restarting. Shadows have no side effects, so asking once more is safe.
-            if self.reference:
-                self.reference.contact.forget()
-            await self._attempt(result, exchange, request, answer)
+        await self._examine(result, exchange, request, answer)
 
-    async def _attempt(self, result: Result, exchange: Exchange, request: Request, answer: Answer) -> None:
+    async def _examine(self, result: Result, exchange: Exchange, request: Request, answer: Answer) -> None:
         primary = await self.primary.backend(answer.fingerprint)
         obstacle: Exception = Skip(Reason.NO_REFERENCE)
         backend = model = None
         try:
-            backend, model = await self._match(request, primary)
+            backend, model = await self._match(request.model, primary)
         except (Skip, errors.BackendError) as error:
             obstacle = error  # The checks that need no reference still run.
 
@@ -161,11 +152,11 @@ class Pipeline:
         async with self.reference.turn():
             await self._ask(result, shadow, self.reference, primary)
 
-    async def _match(self, request: Request, primary: Backend) -> tuple[Backend, ServedModel]:
+    async def _match(self, name: str, primary: Backend) -> tuple[Backend, ServedModel]:
         if self.reference is None:
             raise Skip(Reason.NO_REFERENCE)
         backend = await self.reference.contact.backend()
-        name = request.model or self.route.primary.model or ""
+        name = name or self.route.primary.model or ""
         if model := match_model(name, self.primary.models(primary), backend.models, self.reference.settings):
             return backend, model
         raise Skip(Reason.UNKNOWN_MODEL)
@@ -188,14 +179,12 @@ class Pipeline:
     async def _ask(self, result: Result, shadow: Shadow, reference: Reference, primary: Backend) -> None:
         deadline, evidence = reference.settings.deadline, shadow.evidence
         try:
-            async with asyncio.timeout(deadline):
+            async with reference.deadline():
                 result.comparison, result.call = await shadow.compare(reference.experiments)
         except errors.Rejected:
             # It may refuse every token of the primary's because it has another model, or a broken one.
             evidence.self_test = await shadow.test_reference(reference.tester, doubt=True)
             raise
-        except TimeoutError as error:
-            raise errors.TimedOut(f"no answer within the deadline of {deadline:g} s") from error
         scored = result.comparison.mode == "score"
         result.reason = Reason.SCORED if scored else Reason.GENERATED
         wanted = scored and Check.LOGPROBS not in evidence.readings

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 
 import msgspec
 import numpy as np
@@ -33,15 +34,15 @@ class SelfTester:
         self._last: dict[str, tuple[float, SelfTest | None]] = {}
 
     async def result(
-        self, backend: Backend, model: ServedModel, files: ModelFiles | None, *, doubt: bool
+        self, model: ServedModel, run: Callable[[], Awaitable[SelfTest]], *, doubt: bool
     ) -> SelfTest | None:
-        """`files` are given for a reference that is to score. None if it could not be tested."""
+        """The last one, or that of `run` if another is due."""
         async with self._turn:
             at, test = self._last.pop(model.name, (-math.inf, None))
             passed = test is not None and test.problem is None
             if time.monotonic() > at + (ROUTINE_SECONDS if passed and not doubt else DOUBT_SECONDS):
                 try:
-                    test = await asyncio.wait_for(_run(backend, model, files), DEADLINE_SECONDS)
+                    test = await asyncio.wait_for(run(), DEADLINE_SECONDS)
                 except (BackendError, NotHonoured, TimeoutError) as error:
                     test = test or SelfTest("", f"it did not answer the test ({type(error).__name__})")
                 at = time.monotonic()
@@ -51,7 +52,9 @@ class SelfTester:
             return test
 
 
-async def _run(backend: Backend, model: ServedModel, files: ModelFiles | None) -> SelfTest:
+async def try_language_model(backend: Backend, model: ServedModel, files: ModelFiles | None) -> SelfTest:
+    """`files` are given for a reference that is to score."""
+
     async def generate(tokens: int, *, chat: bool) -> tuple[Choice, str]:
         body = msgspec.json.encode({"messages": _QUESTION} if chat else {"prompt": _SENTENCE})
         request = parse_request("chat" if chat else "completions", body)

@@ -14,8 +14,9 @@ from proxy.queue.interface import Inbox
 from proxy.shadow.breaker import Breaker
 from proxy.shadow.contact import REFRESH_SECONDS, Contact
 from proxy.shadow.experiments import Experiments
-from proxy.shadow.pipeline import Pipeline, Reference
+from proxy.shadow.pipeline import Pipeline
 from proxy.shadow.primary import Primary
+from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import Shelf
 
 # A child may have weights to download first.

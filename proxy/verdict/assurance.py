@@ -18,6 +18,7 @@ _MEASURES = {
     Check.LOGPROBS: ("logprob_divergence", "logprobs"),
     Check.SAMPLER: ("excess_surprisal", "sampled answers"),
     Check.OPENING: ("changed_openings", "the openings of answers"),
+    Check.COSINE: ("cosine_distance", "embeddings"),
 }
 # A reference may answer these anew, and so compare them, and still measure nothing.
 _ONLY_GENERATED = ("reasoning", "tool", "beam")
@@ -46,7 +47,7 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
         if (bound := _bound(check, having, tolerances.limits[check])) is not None:
             assurance.ruled_out[measure] = float(f"{bound:.2g}")
             continue
-        if having or check is not Check.OPENING:
+        if having or check not in (Check.OPENING, Check.COSINE):
             assurance.unverified.append(traffic)
         if len(having) >= LARGE_SHARE * len(judged) > 0:
             assurance.doubt = (
@@ -60,6 +61,8 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
         )
     exercised = {check for record in records for check in record.readings}
     assurance.unverified += [name for name, checks in _ALSO_VERIFIABLE.items() if not checks & exercised]
+    if [*assurance.ruled_out] == ["cosine_distance"] and exercised <= {Check.COSINE, Check.VECTORS}:
+        assurance.unverified = []  # An embedding model has none of the rest.
     if len(judged) < FEWEST_EXCHANGES or not (assurance.ruled_out or assurance.doubt):
         assurance.doubt = f"Too little evidence: {len(judged)} exchanges could be judged so far."
 

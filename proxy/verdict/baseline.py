@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from proxy.evidence import PASSED, Cause, Check, Evidence, Readings
-from proxy.verdict.rules import FORWARD, PROMPT, RULES
+from proxy.verdict.rules import FORWARD, MEANS, PROMPT, RULES
 
 ANY_NAME = "*"
 """The model of a baseline from `check`, where clients may call the primary's one model what they like."""
@@ -18,7 +18,13 @@ ENOUGH_TO_TIGHTEN = 30
 HEADROOM = 3
 ACCEPTED_HEADROOM = 1.5
 # Below these, rounding and the mix of the traffic decide.
-_FLOORS = {Check.GAP: 0.003, Check.LOGPROBS: 0.002, Check.NOISE: 0.0008, Check.SAMPLER: 0.04}
+_FLOORS = {
+    Check.GAP: 0.003,
+    Check.LOGPROBS: 0.002,
+    Check.NOISE: 0.0008,
+    Check.SAMPLER: 0.04,
+    Check.COSINE: 0.0005,
+}
 _RATE_FLOOR = 0.02
 _SIGNED = (Check.NOISE, Check.SAMPLER)
 
@@ -65,7 +71,7 @@ class Tolerances:
         readings = dict(evidence.readings)
         for check, reading in readings.items() if self.baseline else ():
             known = self.baseline and set(reading.signatures).issubset(self.baseline.template_signatures)
-            if (self.limits[check] >= 1 and check not in FORWARD) or (reading.signatures and known):
+            if (self.limits[check] >= 1 and check not in MEANS) or (reading.signatures and known):
                 readings[check] = PASSED
         if any(reading.value for check, reading in readings.items() if check in PROMPT):
             return {check: reading for check, reading in readings.items() if check in PROMPT}
@@ -100,7 +106,7 @@ def tolerances_of(baseline: Baseline) -> Tolerances:
         elif level.count >= ENOUGH_TO_TIGHTEN:
             if check in _SIGNED:  # Healthy, these are all sampling error, which is no reason to be lenient.
                 size = max(size - 2 * level.error, 0)
-            elif check not in FORWARD:
+            elif check not in MEANS:
                 size += 1 / level.count
             limits[check] = min(limits[check], max(HEADROOM * size, floor))
     return Tolerances(limits, baseline)

@@ -9,6 +9,7 @@ from typing import get_args
 from proxy.evidence import Cause, Check
 from proxy.verdict.alarm import Alarm
 from proxy.verdict.baseline import Tolerances
+from proxy.verdict.distance import explain_distance
 from proxy.verdict.exact import explain_check
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
@@ -64,7 +65,10 @@ def _drift(
     for part in _confined_to(group, watch, since):
         where[part.dimension].append(part.value)
     inside = [record for record in since if is_within(record.evidence, where)]
-    explanation = explain_check(check, inside) if check else explain_draws(inside, checks, tolerances)
+    if check is Check.COSINE:
+        explanation = explain_distance(inside, tolerances.limits[check])
+    else:
+        explanation = explain_check(check, inside) if check else explain_draws(inside, checks, tolerances)
     if not check and explanation.cause != "sampling" and "delivery" in where:
         # Engines generate alike for both. Only the way to text differs.
         claim = "changes the text on its way out: it does not fit the reference"

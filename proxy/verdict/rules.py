@@ -8,15 +8,22 @@ from proxy.evidence import Cause, Check
 PROMPT = frozenset({Check.TEMPLATE, Check.TOKENIZER, Check.TRUNCATION, Check.PROMPT_LENGTH})
 FORWARD = frozenset({Check.LOGPROBS, Check.GAP, Check.NOISE, Check.SAMPLER})
 """These measure the draw itself. Which stage is behind them is worked out from all of them together."""
-NEED_THE_REFERENCE = FORWARD | {Check.CORRUPTION, Check.MISSED_END, Check.EARLY_END}
+MEANS = FORWARD | {Check.COSINE}
+"""Their tolerance is a mean over exchanges. That of the others is a share of them."""
+NEED_THE_REFERENCE = MEANS | {Check.CORRUPTION, Check.MISSED_END, Check.EARLY_END, Check.VECTORS}
 # A model that is off also loops, stops oddly and writes broken bytes.
-_SYMPTOMS = (NEED_THE_REFERENCE - FORWARD) | {
-    Check.EMPTY,
-    Check.LOOP,
-    Check.REPLACEMENT,
-    Check.SPECIAL_TOKEN,
-    Check.OPENING,
-}
+_SYMPTOMS = frozenset(
+    {
+        Check.CORRUPTION,
+        Check.MISSED_END,
+        Check.EARLY_END,
+        Check.EMPTY,
+        Check.LOOP,
+        Check.REPLACEMENT,
+        Check.SPECIAL_TOKEN,
+        Check.OPENING,
+    }
+)
 _LATER = frozenset(Check) - PROMPT
 _GAP = frozenset({Check.GAP})
 
@@ -25,7 +32,6 @@ _GAP = frozenset({Check.GAP})
 class Rule:
     cause: Cause
     tolerance: float
-    """A share of exchanges, except for the checks in `FORWARD`."""
     claim: str
     """What the primary does when it fails the check."""
     masks: frozenset[Check] = frozenset()
@@ -64,6 +70,8 @@ RULES: Mapping[Check, Rule] = {
     Check.FORCED_CALL: Rule("structure", 0.01, "breaks tool calls that it was to enforce", certain=True),
     Check.FORMAT: Rule("structure", 0.01, "does not keep to the requested JSON format", certain=True),
     Check.LOOP: Rule("unexplained", 0.5, "gets stuck in loops"),
+    Check.COSINE: Rule("model", 0.005, "gives embeddings that point elsewhere than the reference's"),
+    Check.VECTORS: Rule("model", 0.005, "gives vectors of the wrong form", certain=True),
     Check.EFFECT: Rule("sampling", 0.001, "accepts parameters that have no effect", certain=True),
     Check.REPEATABLE: Rule("model", 0.001, "gives other greedy answers to the same request", certain=True),
     # Rounding parts about 2% of greedy tokens, and so up to a quarter of openings.

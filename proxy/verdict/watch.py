@@ -11,7 +11,7 @@ from proxy.evidence import Check, Evidence, Reading, Readings
 from proxy.verdict import bets
 from proxy.verdict.alarm import STALE_SECONDS, Alarm, one_off_credit, threshold
 from proxy.verdict.baseline import Tolerances
-from proxy.verdict.rules import FORWARD, RULES
+from proxy.verdict.rules import FORWARD, MEANS, RULES
 
 MAX_REPLICAS = 64
 # A replica is gone once it has missed this many of its turns, and this many exchanges.
@@ -107,7 +107,7 @@ class Watch(Struct, kw_only=True):
             if check in _BY_HYPOTHESES and untried:
                 continue
             # An alarm that has seen nothing but passes is as good as none.
-            if reading.value or check in FORWARD or self.alarms[check]:
+            if reading.value or check in MEANS or self.alarms[check]:
                 is_fact = RULES[check].certain or reading.confirmed
                 log_e = bets_on(check, reading, evidence, tolerances)
                 for part in parts:
@@ -196,4 +196,4 @@ def bets_on(check: Check, reading: Reading, evidence: Evidence, tolerances: Tole
         return bets.on_noise(evidence.draws, tolerance, tolerances.limits[Check.SAMPLER])
     if check is Check.MISSED_END:
         return bets.on_ratio(reading.value)
-    return (bets.on_mean if check in FORWARD else bets.on_rate)(reading.value, tolerance)
+    return (bets.on_mean if check in MEANS else bets.on_rate)(reading.value, tolerance)

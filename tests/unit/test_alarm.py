@@ -14,8 +14,8 @@ from proxy.verdict.watch import ALL, Part, share_of_budget
 
 
 def test_one_pairs_threshold_is_21_nats_for_all_its_traffic_and_22_for_a_part():
-    assert threshold(share_of_budget(ALL, parts=5, pairs=1)) == pytest.approx(21.22, abs=0.01)
-    assert threshold(share_of_budget(Part("replica"), parts=5, pairs=1)) == pytest.approx(22.60, abs=0.01)
+    assert threshold(share_of_budget(ALL, parts=5, pairs=1)) == pytest.approx(21.30, abs=0.01)
+    assert threshold(share_of_budget(Part("replica"), parts=5, pairs=1)) == pytest.approx(22.68, abs=0.01)
 
 
 @given(st.integers(2, 71), st.integers(1, 200))

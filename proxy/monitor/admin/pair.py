@@ -27,6 +27,7 @@ _CHARTS = {
     Check.GAP: "Greedy answers: logprob gap",
     Check.SAMPLER: "Sampled answers: excess surprisal",
     Check.LOGPROBS: "With logprobs: divergence",
+    Check.COSINE: "Embeddings: cosine distance",
 }
 
 

@@ -22,7 +22,7 @@ from proxy.offline.check.tally import Tally
 from proxy.offline.inputs.requests import Logged, read_exchanges, read_requests
 from proxy.offline.pairing import NO_PRIMARY, Pairing, contact_with, paired
 from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable
-from proxy.shadow.pipeline import Reference
+from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import EmptyShelf
 from proxy.store import baselines
 from proxy.store.database import prepare

@@ -4,16 +4,16 @@ import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import msgspec
 
 from backends.answer import Answer
 from backends.description import Description
+from backends.embeddings import EmbedRequest
 from backends.engines.openai import OpenAIServer
 from backends.errors import BadAnswer, BadRequest, NotHonoured, ServerError
-from backends.model.files import ModelFiles
-from backends.protocol import Backend, GenerateRequest, Generation, ServedModel
+from backends.protocol import GenerateRequest, Generation, ServedModel
 from backends.request import Json, Request, request_of
 from backends.wire import parse_answer
 from proxy.compare.generated import text_of
@@ -90,6 +90,9 @@ class Recorded:
     async def generate(self, ask: GenerateRequest) -> Generation:
         return Generation(self._entries[_key(ask.request)][0], None, 0.0)
 
+    async def embed(self, ask: EmbedRequest) -> NoReturn:
+        raise NotHonoured("embeddings")
+
     async def describe(self, model: str) -> Description:
         return Description()
 
@@ -106,9 +109,7 @@ class Recorded:
 class Untested(SelfTester):
     """A snapshot is the standard by definition."""
 
-    async def result(
-        self, backend: Backend, model: ServedModel, files: ModelFiles | None, *, doubt: bool
-    ) -> SelfTest:
+    async def result(self, model: ServedModel, run: object, *, doubt: bool) -> SelfTest:
         return SelfTest("snapshot")
 
 

@@ -26,6 +26,7 @@ class _Model(Struct):
     id: str
     owned_by: str | None = None
     root: str | None = None
+    parent: str | None = None
     max_model_len: int | None = None
     meta: _Meta | None = None
 
@@ -45,6 +46,9 @@ async def recognise(client: Client, engine: str | None = None) -> Backend:
         model.id: ServedModel(model.id, model.root, model.max_model_len or (model.meta or _Meta()).n_ctx)
         for model in listed
     }
+    for model in listed:
+        if model.parent != model.id and (base := models.get(model.parent or "")):
+            models[model.id] = ServedModel(model.id, model.root, base.context, base)
     return ENGINES[engine or next(known, "openai")](client, models)
 
 

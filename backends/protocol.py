@@ -19,6 +19,13 @@ class ServedModel:
     root: str | None = None
     """The repository or folder behind the name, which is often an alias."""
     context: int | None = None
+    base: "ServedModel | None" = None
+    """Of an adapter, the model that it changes."""
+
+    @property
+    def files(self) -> str | None:
+        """Where its tokenizer and template are."""
+        return (self.base or self).root
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from backends.errors import BadAnswer
 from backends.sampler import Floats, Ints
@@ -21,6 +22,8 @@ class ScoreRequest(Struct, frozen=True):
     """Tokens to report at every position, however unlikely."""
     default_rope: bool = False
     """Score as an engine would that lost the model's RoPE settings. Only the bundled engine can."""
+    strength: Annotated[float, Meta(ge=0, le=16)] = 1.0
+    """A multiple of the scale of the adapter that `model` names. Only the bundled engine has it."""
     served_only: bool = False
     """No other token's logprob is needed."""
 

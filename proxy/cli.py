@@ -238,13 +238,16 @@ def engine(
     chat_template: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="A Jinja file to use in place of the model's.")
     ] = None,
+    lora: Annotated[
+        list[str] | None, Option(metavar="NAME=PATH", help="An adapter to serve as the model NAME. Repeatable.")
+    ] = None,
 ) -> None:
     """Serve a model with the bundled transformers engine."""
     from proxy import logs
-    from proxy.launch.bundled import run_engine
+    from proxy.launch.bundled import Weights, run_engine
 
     logs.configure()
-    run_engine(model, revision, host, port, dtype.value, device, chat_template)
+    run_engine(Weights(model, revision, dtype.value, device, lora or ()), host, port, chat_template)
 
 
 @app.command()

@@ -61,10 +61,13 @@ _BLURS += [
 ]
 _BLURS += [Hypothesis("uneven", width) for width in (0.15, 0.22, 0.3, 0.4, 0.55, 0.8, 1.2)]
 
-HYPOTHESES = (*_SAMPLERS, *_NOISES, *_BLURS, Hypothesis("junk", 0.1), Hypothesis("rope"))
+_STRENGTHS = [Hypothesis("adapter", strength) for strength in (0, 0.25, 0.5, 0.75, 2)]
+
+HYPOTHESES = (*_SAMPLERS, *_NOISES, *_BLURS, Hypothesis("junk", 0.1), Hypothesis("rope"), *_STRENGTHS)
 SAMPLERS = slice(0, len(_SAMPLERS))
 NOISES = slice(SAMPLERS.stop, SAMPLERS.stop + len(_NOISES))
 BLURS = slice(NOISES.stop, NOISES.stop + len(_BLURS))
 JUNK = BLURS.stop
 ROPE = JUNK + 1
-"""It needs a forward pass of its own, so it is tried on a few answers only."""
+"""This and each strength of an adapter need a forward pass of their own, so few answers are tried so."""
+STRENGTHS = slice(ROPE + 1, len(HYPOTHESES))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 import fastapi
@@ -16,22 +16,24 @@ from backends.bundled.engine import Engine
 from backends.bundled.replies import Replier
 from backends.engines.transformers import SCORE_PATH, Transformers, pack_scores
 from backends.errors import BadRequest, error_body
-from backends.request import PATHS, Endpoint, parse_request
+from backends.request import PATHS, Endpoint, Json, parse_request
 from backends.scores import ScoreRequest, Scores
 
 T = TypeVar("T")
+Cards = Mapping[str, Json]
 Embed = Callable[[embeddings.EmbedRequest], Coroutine[Any, Any, embeddings.Embeddings]]
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
 
 def create_embedding_app(name: str, context: int, embed: Embed) -> fastapi.FastAPI:
-    app = _app_serving(name, context)
+    cards = _cards(name, context, {})
+    app = _app_serving(cards)
 
     @app.post(embeddings.PATH)
     async def embed_inputs(http: fastapi.Request) -> Response:
         ask = embeddings.parse_embed_request(await _read_body(http))
-        _check_model(ask.model, name)
+        _check_model(ask.model, cards)
         return await _reply_unless_left(
             http, embed(ask), lambda made: _json(embeddings.embeddings_reply(made, name, ask.encoding_format))
         )
@@ -41,14 +43,15 @@ def create_embedding_app(name: str, context: int, embed: Embed) -> fastapi.FastA
 
 def create_app(engine: Engine) -> fastapi.FastAPI:
     network = engine.network
-    app = _app_serving(engine.name, network.context)
+    cards = _cards(engine.name, network.context, network.adapters.paths)
+    app = _app_serving(cards)
     fingerprint = f"driftline-transformers-{transformers.__version__}-{network.device.type}-{network.dtype}"
 
     async def complete(endpoint: Endpoint, http: fastapi.Request) -> Response:
         request = parse_request(endpoint, await _read_body(http))
-        _check_model(request.model, engine.name)
+        _check_model(request.model, cards)
         job = await asyncio.to_thread(engine.prepare, request)
-        replier = Replier(request, job, engine.name, fingerprint)
+        replier = Replier(request, job, request.model or engine.name, fingerprint)
         if request.stream:
             return StreamingResponse(replier.events(engine.generate(job)), media_type="text/event-stream")
         return await _reply_unless_left(http, replier.whole(engine.generate(job)), _json)
@@ -64,7 +67,7 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
     @app.post(SCORE_PATH)
     async def score(http: fastapi.Request) -> Response:
         ask = msgspec.json.decode(await _read_body(http), type=ScoreRequest)
-        _check_model(ask.model, engine.name)
+        _check_model(ask.model, cards)
         return await _reply_unless_left(http, engine.score(ask), _packed)
 
     @app.post("/tokenize")
@@ -73,32 +76,24 @@ def create_app(engine: Engine) -> fastapi.FastAPI:
         request = parse_request(
             "chat" if "messages" in msgspec.json.decode(body, type=dict) else "completions", body
         )
-        _check_model(request.model, engine.name)
+        _check_model(request.model, cards)
         tokens = (await asyncio.to_thread(engine.files.prompt_ids, request))[0]
         return _json({"tokens": tokens, "count": len(tokens), "max_model_len": network.context})
 
     return app
 
 
-def _app_serving(served: str, context: int) -> fastapi.FastAPI:
+def _app_serving(cards: Cards) -> fastapi.FastAPI:
     app = fastapi.FastAPI(openapi_url=None)
-    card = {
-        "id": served,
-        "object": "model",
-        "created": int(time.time()),
-        "owned_by": Transformers.dialect.owned_by,
-        "root": served,
-        "max_model_len": context,
-    }
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return _json({"object": "list", "data": [card]})
+        return _json({"object": "list", "data": [*cards.values()]})
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        _check_model(name, served)
-        return _json(card)
+        _check_model(name, cards)
+        return _json(cards.get(name))
 
     @app.get("/health")
     async def health() -> Response:
@@ -109,9 +104,18 @@ def _app_serving(served: str, context: int) -> fastapi.FastAPI:
     return app
 
 
-def _check_model(name: str, served: str) -> None:
-    if name and name != served:
-        raise HTTPException(404, f"the model `{name}` does not exist; this server has `{served}`")
+def _cards(base: str, context: int, adapters: Mapping[str, str]) -> Cards:
+    """As vLLM lists them."""
+    shared = {"object": "model", "created": int(time.time()), "owned_by": Transformers.dialect.owned_by}
+    cards = {base: {"id": base, "root": base, "max_model_len": context}}
+    cards |= {name: {"id": name, "root": path, "parent": base} for name, path in adapters.items()}
+    return {name: card | shared for name, card in cards.items()}
+
+
+def _check_model(name: str, cards: Cards) -> None:
+    if name and name not in cards:
+        served = ", ".join(f"`{each}`" for each in cards)
+        raise HTTPException(404, f"the model `{name}` does not exist; this server has {served}")
 
 
 async def _read_body(http: fastapi.Request) -> bytes:

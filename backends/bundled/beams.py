@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from backends.answer import Token
-from backends.bundled.network import Network, Reading
+from backends.bundled.network import Reading
 from backends.bundled.tokens import describe
 from backends.model.vocabulary import Vocabulary
 from backends.sampling import Sampling
@@ -25,20 +25,21 @@ class Beam:
 
 
 def search(
-    network: Network,
+    reading: Reading,
     vocabulary: Vocabulary,
     prompt: list[int],
+    limit: int,
     sampling: Sampling,
     end_ids: Collection[int],
     alternatives: int,
 ) -> Generator[None, None, list[Beam]]:
     """Yields after each forward pass, and returns the `n` best beams."""
-    width, reading = sampling.n, Reading(network)
+    width = sampling.n
     for logits in reading.feed(prompt, wanted=1):  # noqa: B007  (only the last pass has any)
         yield None
     live: list[Beam] = [Beam()]
     ended: list[Beam] = []
-    for length in range(sampling.max_tokens or network.context - len(prompt)):
+    for length in range(limit):
         if length:
             logits = reading.branch([beam.row for beam in live], [beam.tokens[-1].id or 0 for beam in live])
             yield None

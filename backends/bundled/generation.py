@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from backends.answer import Token
+from backends.bundled.adapters import Adapter
 from backends.bundled.beams import search
 from backends.bundled.network import Network, Reading
 from backends.bundled.text import TextStream
@@ -25,6 +26,7 @@ class Job:
     sampling: Sampling
     chain: Chain
     top_logprobs: int
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,16 @@ def generate(network: Network, files: ModelFiles, job: Job) -> Iterator[Step | N
     random = np.random.default_rng(None if seed in (None, -1) else seed % 2**64)
     end_ids = {*job.sampling.stop_token_ids, *(() if job.sampling.ignore_eos else files.end_ids)}
     for index, prompt in enumerate(job.prompts):
+        limit = job.sampling.max_tokens or network.context - len(prompt)
         answers: list[Iterable[Token | None]]
         if job.sampling.use_beam_search:
             beams = yield from search(
-                network, files.vocabulary, prompt, job.sampling, end_ids, job.top_logprobs
+                Reading(network, job.adapter), files.vocabulary, prompt, limit, job.sampling, end_ids, job.top_logprobs
             )
             answers = [beam.tokens for beam in beams]
         else:
             history = (History(prompt, [], end_ids) for _ in range(job.sampling.n))
             answers = [_sample(network, files.vocabulary, job, each, random) for each in history]
-        limit = job.sampling.max_tokens or network.context - len(prompt)
         for choice, tokens in enumerate(answers, index * job.sampling.n):
             yield from _steps(choice, tokens, files, job.sampling, end_ids, limit)
 
@@ -84,7 +86,7 @@ def _sample(
     network: Network, vocabulary: Vocabulary, job: Job, history: History, random: np.random.Generator
 ) -> Iterator[Token | None]:
     """Tokens for as long as they are asked for."""
-    reading = Reading(network)
+    reading = Reading(network, job.adapter)
     answer: list[int] = []
     while True:
         for logits in reading.feed(answer[-1:] or history.prompt, wanted=1):

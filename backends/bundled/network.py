@@ -1,13 +1,14 @@
 """The model's forward pass, a window of tokens at a time."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 import transformers
 from torch.func import functional_call
 
+from backends.bundled.adapters import Adapter, Adapters
 from backends.bundled.prefixes import Prefixes, can_be_cut
 from backends.bundled.products import use_onednn
 from backends.bundled.weights import loading_weights, placement
@@ -22,13 +23,16 @@ DEFAULT_ROPE_BASE = 10_000
 
 
 class Network:
-    def __init__(self, model: str, revision: str | None, dtype: str, device: str) -> None:
+    def __init__(
+        self, model: str, revision: str | None, dtype: str, device: str, adapters: Mapping[str, str] | None = None
+    ) -> None:
         self.device, dtype = placement(device, dtype)
         with loading_weights(model):
             module: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 model, revision=revision, dtype=dtype, trust_remote_code=False
             )
         self.module = module.to(self.device).eval()
+        self.adapters = Adapters(module, adapters or {})
         config = module.config.get_text_config()
         self.dtype = str(module.dtype).removeprefix("torch.")
         self.vocabulary_size: int = config.vocab_size
@@ -49,8 +53,8 @@ class Network:
 class Reading:
     """One sequence that the network is reading, with its key-value cache."""
 
-    def __init__(self, network: Network, *, default_rope: bool = False) -> None:
-        self._network = network
+    def __init__(self, network: Network, adapter: Adapter | None = None, *, default_rope: bool = False) -> None:
+        self._network, self._adapter = network, adapter
         self._forward_pass = network.module
         if default_rope:
             self._forward_pass = lambda **inputs: functional_call(
@@ -107,6 +111,7 @@ class Reading:
 
     @torch.inference_mode()
     def _forward(self, batch: Sequence[Sequence[int]], **inputs: Any) -> torch.Tensor:
+        self._network.adapters.use(self._adapter)
         output = self._forward_pass(
             input_ids=torch.tensor(batch, device=self._network.device),
             past_key_values=self.cache,

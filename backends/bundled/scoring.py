@@ -11,8 +11,9 @@ from backends.scores import ScoreRequest, Scores
 
 def score_slices(network: Network, ask: ScoreRequest) -> Iterator[Scores | None]:
     """One forward pass a step, each yielding the scores of the positions that it covered, if any."""
-    reading, known, done = Reading(network, default_rope=ask.default_rope), 0, 0
-    cached = not (ask.default_rope or network.rescales)
+    adapter = network.adapters.named(ask.model, ask.strength)
+    reading, known, done = Reading(network, adapter, default_rope=ask.default_rope), 0, 0
+    cached = _is_plain(network, ask) and not network.rescales
     # The prompt's last token is always read, for the logits that follow it.
     if cached:
         reading.cache, known = network.prefixes.resume(ask.prompt[:-1])
@@ -32,7 +33,7 @@ def batch_of(network: Network, waiting: Sequence[ScoreRequest]) -> list[int]:
         size = len(ask.prompt) - known + len(ask.answer) - 1
         # With nothing cached, the first goes alone: the others may well begin as it does.
         suits = first and network.prefixes.closest(ask.prompt[:-1])[1] < known + FEWEST_TOKENS
-        if suits and not ask.default_rope and tokens + size <= WINDOW and rows + len(ask.answer) <= SLICE:
+        if suits and _is_plain(network, ask) and tokens + size <= WINDOW and rows + len(ask.answer) <= SLICE:
             chosen.append(index)
             tokens, rows = tokens + size, rows + len(ask.answer)
         elif not chosen:
@@ -53,6 +54,11 @@ def score_together(network: Network, asks: Sequence[ScoreRequest]) -> list[Score
             own = slice(start, start + len(ask.prompt) - 1 - shared)
             prefixes.keep(ask.prompt[:-1], parts_of(reading.cache, slice(shared), own))
     return [summarize(rows, ask.answer, ask) for rows, ask in zip(logits, asks, strict=True)]
+
+
+def _is_plain(network: Network, ask: ScoreRequest) -> bool:
+    """The cache holds keys of the base model as it is."""
+    return not (ask.default_rope or network.adapters.named(ask.model))
 
 
 def _is_worth_keeping(ask: ScoreRequest, known: int) -> bool:

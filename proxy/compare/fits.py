@@ -1,5 +1,7 @@
 """How much better each hypothesis explains the served tokens than the intended sampler does."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -23,6 +25,9 @@ _SWITCHED_OFF: dict[str, Json] = {
     "no_bias": {"logit_bias": {}},
 }
 _BUILT_IN = {"llamacpp": LLAMACPP_DEFAULTS, "ollama": OLLAMA_DEFAULTS}
+
+Rescored = Mapping[Hypothesis, Scored]
+"""An answer's scores under the hypotheses that change the model."""
 
 
 def is_sharp(sampling: Sampling) -> bool:
@@ -56,8 +61,8 @@ def likeliest_chain(scored: Scored, sampling: Sampling) -> Chain:
 class Trial:
     """One answer, to be tried under each hypothesis."""
 
-    def __init__(self, scored: Scored, case: Case, without_rope: Scored | None = None) -> None:
-        self._scored, self._case, self._without_rope = scored, case, without_rope
+    def __init__(self, scored: Scored, case: Case, rescored: Rescored | None = None) -> None:
+        self._scored, self._case, self._rescored = scored, case, rescored or {}
         self._sampling = sharpened(case.sampling)
         self._tried: dict[str, Expectation] = {}
         self._raw = self._expect(untruncated(self._sampling, 1.0))
@@ -77,8 +82,8 @@ class Trial:
             if altered := _alter(hypothesis, self._case):
                 expectation, sharp = self._expect(sharpened(altered[0]), altered[1]), is_sharp(altered[0])
                 chances = None if expectation is self.intended else expectation.chances
-            elif hypothesis.kind == "rope" and self._without_rope:
-                expectation = Expectation(self._without_rope, self._sampling, self._case.chain)
+            elif hypothesis in self._rescored:
+                expectation = Expectation(self._rescored[hypothesis], self._sampling, self._case.chain)
                 chances = expectation.chances
             else:
                 chances = self._under_model_fault(hypothesis)
@@ -92,7 +97,7 @@ class Trial:
         if kind == "junk":
             junk: Floats = (1 - value) * self._null + value / self._scored.candidates.counts.sum(axis=1)
             return junk
-        if kind == "rope" or is_sharp(self._case.sampling) == (kind == "noise"):
+        if kind in ("rope", "adapter") or is_sharp(self._case.sampling) == (kind == "noise"):
             return None
         if kind == "blur":
             return _flatten(self._raw, value, flattening)

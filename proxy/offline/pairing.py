@@ -106,7 +106,7 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
                 update={"model": other.model, "models": {}, "tokens_per_minute": None}
             )
             pipeline.reference = Reference(pinned, contact_with(side.backend))
-        files = await pipeline.shelf.find([other.served.root if other else None, served.root])
+        files = await pipeline.shelf.find([other.served.files if other else None, served.files])
         yield Pairing(pipeline, asker, other, files)
 
 

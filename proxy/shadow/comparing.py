@@ -101,9 +101,7 @@ class Shadow:
         comparison.prompt_mismatch = prompts.wrong if prompts.readings else None
         if not prompts.unknowable and text_is_faithful(evidence.readings):
             trying = experiments.trial_time.has_room()
-            moved = (
-                await experiments.without_rope(choices[0], scoring) if trying and len(choices) == 1 else None
-            )
+            moved = await experiments.rescore(choices[0], scoring) if trying and len(choices) == 1 else None
             started = time.thread_time()
             readings, evidence.draws = check_draws(choices, case, moved, trying=trying)
             experiments.trial_time.charge(1000 * (time.thread_time() - started) * trying)

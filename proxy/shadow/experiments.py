@@ -8,19 +8,22 @@ from backends.errors import Rejected
 from proxy.compare.checks.decoding import with_spaces
 from proxy.compare.checks.prompt import Prompt
 from proxy.compare.expectation import Scored
-from proxy.compare.fits import is_sharp
+from proxy.compare.fits import Rescored, is_sharp
 from proxy.compare.served import Served
 from proxy.evidence import PASSED, Check, Reading
+from proxy.hypotheses import HYPOTHESES, ROPE, STRENGTHS
 from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.scoring import Scoring
 
 EXPERIMENTS_PER_MINUTE = 30
 ROPE_TRIALS_PER_MINUTE = 10
 ROPE_TRIAL_EVERY = 4
+ADAPTER_TRIALS_PER_MINUTE = 6
 # Trying the hypotheses may take a tenth of a core.
 TRIAL_MS_PER_MINUTE, TRIAL_MS_AT_ONCE = 6000, 2000
 # A mean gap worth explaining, and how much of it may be left.
 NOTABLE_GAP, LEFT_OVER = 0.03, 0.2
+NOTABLE_EXCESS = 0.3
 # Text that has lost its spaces has a token at least this improbable, and mending it wins as much.
 SPACE_NATS = 5.0
 
@@ -34,21 +37,33 @@ class Experiments:
         """In milliseconds of CPU. Where it runs out does not depend on what an answer says."""
         self._budget = Budget(EXPERIMENTS_PER_MINUTE)
         self._rope_budget = Budget(ROPE_TRIALS_PER_MINUTE)
+        self._adapter_budget = Budget(ADAPTER_TRIALS_PER_MINUTE)
         self._turns = itertools.count()
 
-    async def without_rope(self, scored: Scored, scoring: Scoring) -> Scored | None:
+    async def rescore(self, scored: Scored, scoring: Scoring) -> Rescored:
+        if scoring.case.request.constrained or scoring.case.sampling.ignore_eos:
+            return {}
+        return {**await self._without_rope(scored, scoring), **await self._at_other_strengths(scored, scoring)}
+
+    async def _without_rope(self, scored: Scored, scoring: Scoring) -> Rescored:
         """Lost RoPE settings hardly change how surprising sampled text is, so they are looked for by name."""
-        case = scoring.case
-        if not scoring.scorer.scores_in_full or case.request.constrained or case.sampling.ignore_eos:
-            return None
-        if is_sharp(case.sampling):
-            wanted = scoring.expect(scored).gaps.mean() >= NOTABLE_GAP
+        if not scoring.scorer.scores_in_full:
+            return {}
+        if is_sharp(scoring.case.sampling):
+            wanted = _fits_badly(scored, scoring)
         else:
             wanted = next(self._turns) % ROPE_TRIAL_EVERY == 0
         if wanted and self._rope_budget.spend():
             with contextlib.suppress(Rejected):  # The model has none to lose.
-                return await scoring.score(scored.served, default_rope=True)
-        return None
+                return {HYPOTHESES[ROPE]: await scoring.score(scored.served, default_rope=True)}
+        return {}
+
+    async def _at_other_strengths(self, scored: Scored, scoring: Scoring) -> Rescored:
+        """These only name a cause and raise no alarm, so the answers may be picked for how they fit."""
+        if not (scoring.model.base and _fits_badly(scored, scoring) and self._adapter_budget.spend()):
+            return {}
+        possible = (each for each in HYPOTHESES[STRENGTHS] if scoring.scorer.scores_in_full or not each.value)
+        return {each: await scoring.score(scored.served, strength=each.value) for each in possible}
 
     async def explain_miscount(
         self,
@@ -101,3 +116,10 @@ class Experiments:
             if gain > SPACE_NATS
             else reading
         )
+
+
+def _fits_badly(scored: Scored, scoring: Scoring) -> bool:
+    expected = scoring.expect(scored)
+    if is_sharp(scoring.case.sampling):
+        return bool(expected.gaps.mean() >= NOTABLE_GAP)
+    return bool(expected.excess.sum() > NOTABLE_EXCESS * len(expected.excess))

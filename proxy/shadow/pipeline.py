@@ -60,7 +60,7 @@ class Pipeline:
         with contextlib.suppress(errors.BackendError):
             if self.reference:
                 models = (await self.reference.contact.backend()).models.values()
-                await self.shelf.find([model.root for model in models][:1])
+                await self.shelf.find([model.files for model in models][:1])
 
     async def shadow(self, exchange: Exchange) -> Result:
         """Never raises: whatever happens is a result with a reason."""
@@ -167,7 +167,7 @@ class Pipeline:
         name = request.model or self.route.primary.model or ""
         served = primary.models.get(name, ServedModel(name))
         # The reference's files first: the primary's may be the very thing that is wrong.
-        files = await self.shelf.find([model.root if model else None, served.root])
+        files = await self.shelf.find([model.files if model else None, served.files])
         description = await self.primary.describe(primary, name)
         dialect = primary.dialect
         parameters = resolve(

@@ -41,13 +41,15 @@ class Scoring:
             raise Skip(Reason.UNSUPPORTED_CONTENT)
         return judged
 
-    async def score(self, served: Served, *, default_rope: bool = False) -> Scored:
+    async def score(self, served: Served, *, default_rope: bool = False, strength: float = 1) -> Scored:
+        """With an adapter at a `strength` of 0, the base model is asked, which any scorer has."""
+        model = self.model.base if self.model.base and not strength else self.model
         sampling, files = self.case.sampling, self.files
         repeated = served.tokens + served.prompt[::-1] if sampling.penalized and _promotes(sampling) else []
         extra = [*dict.fromkeys([*files.end_ids, *sampling.logit_bias, *repeated])][:MAX_EXTRA_IDS]
         self.tokens.charge(len(served.prompt) + len(served.tokens))
         scores = await self.scorer.score(
-            ScoreRequest(self.model.name, served.prompt, served.tokens, extra, default_rope)
+            ScoreRequest(model.name, served.prompt, served.tokens, extra, default_rope, strength)
         )
         if sampling.ignore_eos and not served.exact:
             served = _first(served, _length_before_plausible_end(scores, files.end_ids))

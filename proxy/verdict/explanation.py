@@ -8,6 +8,7 @@ ADVICE: dict[Cause, str] = {
     "template": "Give the engine the model's chat template, or accept `template` if the change is intended.",
     "tokenizer": "Have the engine use the model's tokenizer.json as it is, or accept `tokenizer`.",
     "truncation": "Raise the engine's context length, or have it refuse prompts that do not fit.",
+    "adapter": "Check that the engine has loaded the adapter, that requests select it, and its scale.",
     "model": "Check the weights, their quantization and the model's config. If intended, accept `model`.",
     "sampling": "Check the engine's sampler flags and whatever rewrites requests on their way to it.",
     "stop": "Check the engine's end tokens, and that `stop` and the length limit reach it.",

@@ -13,7 +13,7 @@ import numpy as np
 
 from backends.sampler import Floats
 from proxy.evidence import Cause, Check
-from proxy.hypotheses import BLURS, HYPOTHESES, JUNK, NOISES, ROPE, SAMPLERS, Hypothesis
+from proxy.hypotheses import BLURS, HYPOTHESES, JUNK, NOISES, ROPE, SAMPLERS, STRENGTHS, Hypothesis
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Explanation, Record
@@ -60,6 +60,9 @@ def explain_draws(
     )
     severe = any(abs(mean) >= _SEVERE[check] for check, mean in means.items())
     drawn = [record for record in records if record.was_tried]
+    if found := _describe_adapter(drawn, tolerances):
+        claim, confirmed = found
+        return Explanation("adapter", f"{claim} ({amount})", _beyond(records, _AMOUNTS, tolerances), severe, confirmed)
     for window in WINDOWS:
         fit = _fit(drawn[-window:])
         lead = _lead_of_sampler(fit, records, ringing, tolerances)
@@ -117,6 +120,20 @@ def _lead_of_sampler(
     # On greedy text, noise looks much like a temperature, and is by far the commoner fault.
     handicap = LEAD_NATS * (HYPOTHESES[best].kind == "temperature" and Check.GAP in ringing)
     return float(fit.nats[best] - handicap - max(blur + noise, fit.nats[JUNK], fit.nats[ROPE], 0))
+
+
+def _describe_adapter(drawn: Sequence[Record], tolerances: Tolerances) -> tuple[str, bool] | None:
+    """Where another strength of the adapter explains the answers better than all else does."""
+    rescored = [each for each in drawn if each.evidence.draws and any(each.evidence.draws.fits[STRENGTHS])]
+    fit = _fit(rescored[-WINDOWS[0] :])
+    best = fit.best(STRENGTHS)
+    if fit.nats[best] < max(*fit.nats[: STRENGTHS.start], 0) + LEAD_NATS:
+        return None
+    confirmed, strength = _vanishes(fit, best, tolerances), HYPOTHESES[best].value
+    if strength:
+        return f"applies the adapter at the wrong strength, about {strength:g} times its own", confirmed
+    faintly = "" if confirmed else ", or only faintly"
+    return f"does not apply the adapter{faintly}: its answers fit the base model", confirmed
 
 
 def _describe_sampler(fit: _Fit, tolerances: Tolerances) -> tuple[str, str, bool]:
@@ -182,10 +199,14 @@ def _leads_where_tried(fit: _Fit, index: int) -> bool:
 def _affected(fit: _Fit, indices: Sequence[int], records: Sequence[Record], tolerances: Tolerances) -> float:
     if fit.records and (telling := [index for index in indices if fit.nats[index] >= LEAD_NATS]):
         return float(np.max([fit.affected(index) for index in telling], axis=0).mean()) * len(records)
+    return _beyond(records, (Check.GAP, Check.LOGPROBS), tolerances)
+
+
+def _beyond(records: Sequence[Record], checks: Collection[Check], tolerances: Tolerances) -> int:
     return sum(
         any(
             record.readings[c].value > tolerances.limits[c]
-            for c in (Check.GAP, Check.LOGPROBS)
+            for c in checks
             if c in record.readings
         )
         for record in records

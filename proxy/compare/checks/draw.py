@@ -14,7 +14,7 @@ from backends.sampler import Floats, exp, is_among
 from backends.sampling import Sampling
 from proxy.compare.case import Case
 from proxy.compare.expectation import Expectation, Mask, Scored
-from proxy.compare.fits import Trial, is_sharp, sharpened, untruncated
+from proxy.compare.fits import Rescored, Trial, is_sharp, sharpened, untruncated
 from proxy.evidence import Check, Draws, Reading, Readings
 
 # The hypotheses are tried on this many positions at most: one answer can only prove so much.
@@ -33,9 +33,9 @@ ENDED = Reading(-10.0)
 
 
 def check_draws(
-    choices: Sequence[Scored], case: Case, without_rope: Scored | None = None, *, trying: bool = True
+    choices: Sequence[Scored], case: Case, rescored: Rescored | None = None, *, trying: bool = True
 ) -> tuple[Readings, Draws | None]:
-    """`without_rope` is the only choice once more, scored without the model's RoPE settings.
+    """`rescored` is of the only choice.
 
     `trying` every hypothesis takes many times as long as all the rest.
     """
@@ -53,11 +53,13 @@ def check_draws(
             bodies.append(body)
     if not bodies:
         return readings, None
-    if without_rope:
-        without_rope = _excerpt(without_rope.restricted(~_is_end(without_rope), bodies[0].allowed[:, -1]))
+    rescored = {
+        hypothesis: _excerpt(scored.restricted(~_is_end(scored), bodies[0].allowed[:, -1]))
+        for hypothesis, scored in (rescored or {}).items()
+    }
     more, draws = _check_bodies(bodies, case)
     if draws and trying:
-        trials = [Trial(_excerpt(body), case, without_rope) for body in bodies[:MOST_CHOICES]]
+        trials = [Trial(_excerpt(body), case, rescored) for body in bodies[:MOST_CHOICES]]
         tried = [trial.run() for trial in trials if trial.intended.visible.any()]
         fits, residuals = np.array(tried).transpose(1, 0, 2)
         draws = replace(draws, fits=fits.sum(axis=0).tolist(), residuals=residuals.mean(axis=0).tolist())

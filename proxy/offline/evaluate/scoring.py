@@ -54,7 +54,7 @@ class Sitting:
         model = side.model(lambda models: models.get(files or ""))
         try:
             vocabulary = (
-                await asyncio.to_thread(load_model_files, files or model.root or model.name)
+                await asyncio.to_thread(load_model_files, files or model.files or model.name)
             ).vocabulary
         except errors.ModelFilesError as error:
             raise side.error(f"{error}; name them with --model") from error

@@ -22,7 +22,8 @@ def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing, reference
     result = inquiry.as_sent if "sampling" in conclusion.causes else inquiry.greedy or inquiry.as_sent
     sent = result.finding.request if result and result.finding else inquiry.request.body
     route = pairing.pipeline.route
-    weights = reference.served.root if reference.side.backend.dialect is Transformers.dialect else None
+    plain = reference.side.backend.dialect is Transformers.dialect and not reference.served.base
+    weights = reference.served.root if plain else None
     pinned = (
         {"chat_template": pairing.files.templates["default"].source}
         if route.chat_template and pairing.files

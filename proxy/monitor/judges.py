@@ -12,6 +12,7 @@ from proxy.store.judges import RETIRED_SECONDS
 from proxy.verdict.baseline import Baseline
 from proxy.verdict.judge import Judge, Refused
 from proxy.verdict.oddity import stands_out
+from proxy.verdict.opinions import with_second_opinion
 from proxy.verdict.rules import MEANS
 from proxy.verdict.verdict import Verdict
 from proxy.verdict.watch import is_within
@@ -69,7 +70,14 @@ class Judges:
                 self._verdicts[names] = judge.verdict(now)
                 self._good_until[names] = now + RECONSIDER_SECONDS
                 self._announce(names, self._verdicts[names])
-        return self._verdicts
+        return {
+            names: with_second_opinion(verdict, self._others(names)) if verdict.drifts else verdict
+            for names, verdict in self._verdicts.items()
+        }
+
+    def _others(self, names: Names) -> dict[str, Verdict]:
+        pairs = self._verdicts.items()
+        return {each[1]: verdict for each, verdict in pairs if each[0] == names[0] and each != names}
 
     def matching(self, model: str | None, reference: str | None) -> list[Names]:
         return [

@@ -13,7 +13,7 @@ from proxy.verdict.watch import ALL, parts_of
 FEWEST_EXCHANGES = 16
 RECENT = 200
 LARGE_SHARE = 1 / 3
-_MEASURES = {
+MEASURES = {
     Check.GAP: ("logprob_gap", "greedy answers"),
     Check.LOGPROBS: ("logprob_divergence", "logprobs"),
     Check.SAMPLER: ("excess_surprisal", "sampled answers"),
@@ -41,8 +41,8 @@ class Assurance:
 
 def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
     assurance = Assurance()
-    judged = [record for record in records if not _MEASURES.keys().isdisjoint(record.readings)]
-    for check, (measure, traffic) in _MEASURES.items():
+    judged = [record for record in records if not MEASURES.keys().isdisjoint(record.readings)]
+    for check, (measure, traffic) in MEASURES.items():
         having = [record for record in judged if check in record.readings]
         if (bound := _bound(check, having, tolerances.limits[check])) is not None:
             assurance.ruled_out[measure] = float(f"{bound:.2g}")
@@ -80,7 +80,7 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
 
 def _is_missed(record: Record) -> bool:
     if record.evidence.traffic in _ONLY_GENERATED:
-        return _MEASURES.keys().isdisjoint(record.readings)
+        return MEASURES.keys().isdisjoint(record.readings)
     return not record.compared and Check.FORMAT not in record.readings
 
 

@@ -46,6 +46,8 @@ class Verdict(Struct, kw_only=True):
     causes: list[Cause] = []
     summary: str
     drifts: list[Drift] = []
+    odd_one_out: Literal["primary", "reference"] | None = None
+    """Where another reference has an opinion on a drift."""
     ruled_out: dict[str, float] = {}
     calibrated: bool = False
     accepted: tuple[Cause, ...] = ()

@@ -91,3 +91,20 @@ def test_a_primary_that_hides_its_models_is_not_taken_to_serve_just_one(scripted
         proxy.post(chat(model=name))
         reasons = proxy.settled(count)
     assert reasons == {"generated": 1, "unknown_model": 2}
+
+
+@pytest.mark.parametrize(
+    ("second", "odd"),
+    [
+        (with_logprobs("He?"), ["reference", None]),
+        (with_logprobs("Hello"), ["primary", "primary"]),
+        (says("Hello"), [None, None]),
+    ],
+    ids=["it sides with the primary", "it sides with the first", "it cannot measure"],
+)
+def test_a_second_reference_says_which_of_the_three_is_the_odd_one_out(scripted, serve, second, odd):
+    urls = [scripted(script).url for script in (says("He?"), with_logprobs("Hello"), second)]
+    proxy = serve("--primary", urls[0], "--reference", f"{urls[1]} name=a", "--reference", f"{urls[2]} name=b")
+    pairs = sorted(proxy.send(20)["pairs"], key=lambda pair: pair["reference"])
+    assert [pair["odd_one_out"] for pair in pairs] == odd
+    assert ("odd one out" in proxy.admin.get("/").text) == any(odd)

@@ -239,7 +239,8 @@ def engine(
         Path | None, Option(exists=True, dir_okay=False, help="A Jinja file to use in place of the model's.")
     ] = None,
     lora: Annotated[
-        list[str] | None, Option(metavar="NAME=PATH", help="An adapter to serve as the model NAME. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=PATH", help="An adapter to serve as the model NAME. Repeatable."),
     ] = None,
 ) -> None:
     """Serve a model with the bundled transformers engine."""

@@ -7,7 +7,13 @@ from backends.bundled.weights import loading_weights
 from backends.errors import ModelFilesError
 
 # These change the model in ways that cannot be switched off or scaled.
-_UNSCALABLE = ("modules_to_save", "trainable_token_indices", "use_dora", "lora_bias", "alora_invocation_tokens")
+_UNSCALABLE = (
+    "modules_to_save",
+    "trainable_token_indices",
+    "use_dora",
+    "lora_bias",
+    "alora_invocation_tokens",
+)
 
 
 class Adapter(NamedTuple):

@@ -64,7 +64,9 @@ class Engine:
             self._check_fit(prompt, sampling.max_tokens or 1)
         self._check_ids(itertools.chain(sampling.logit_bias, *prompts))
         chain = msgspec.convert(request.body.get(CHAIN_FIELD, {}), Chain)
-        return Job(prompts, sampling, chain, request.top_logprobs or 0, self.network.adapters.named(request.model))
+        return Job(
+            prompts, sampling, chain, request.top_logprobs or 0, self.network.adapters.named(request.model)
+        )
 
     async def generate(self, job: Job) -> AsyncIterator[Step]:
         async for step in self._run(generate(self.network, self.files, job)):

@@ -47,7 +47,13 @@ def generate(network: Network, files: ModelFiles, job: Job) -> Iterator[Step | N
         answers: list[Iterable[Token | None]]
         if job.sampling.use_beam_search:
             beams = yield from search(
-                Reading(network, job.adapter), files.vocabulary, prompt, limit, job.sampling, end_ids, job.top_logprobs
+                Reading(network, job.adapter),
+                files.vocabulary,
+                prompt,
+                limit,
+                job.sampling,
+                end_ids,
+                job.top_logprobs,
             )
             answers = [beam.tokens for beam in beams]
         else:

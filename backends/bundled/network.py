@@ -24,7 +24,12 @@ DEFAULT_ROPE_BASE = 10_000
 
 class Network:
     def __init__(
-        self, model: str, revision: str | None, dtype: str, device: str, adapters: Mapping[str, str] | None = None
+        self,
+        model: str,
+        revision: str | None,
+        dtype: str,
+        device: str,
+        adapters: Mapping[str, str] | None = None,
     ) -> None:
         self.device, dtype = placement(device, dtype)
         with loading_weights(model):
@@ -53,7 +58,9 @@ class Network:
 class Reading:
     """One sequence that the network is reading, with its key-value cache."""
 
-    def __init__(self, network: Network, adapter: Adapter | None = None, *, default_rope: bool = False) -> None:
+    def __init__(
+        self, network: Network, adapter: Adapter | None = None, *, default_rope: bool = False
+    ) -> None:
         self._network, self._adapter = network, adapter
         self._forward_pass = network.module
         if default_rope:

@@ -92,5 +92,5 @@ def _adapters(weights: Weights) -> dict[str, str]:
         name, _, path = given.partition("=")
         if not (name and path) or name in (weights.model, *paths):
             raise StartError(f"--lora: expected NAME=PATH with a name of its own, not {given}")
-        paths[name] = os.path.expanduser(path)
+        paths[name] = str(Path(path).expanduser())
     return paths

@@ -43,7 +43,10 @@ class Experiments:
     async def rescore(self, scored: Scored, scoring: Scoring) -> Rescored:
         if scoring.case.request.constrained or scoring.case.sampling.ignore_eos:
             return {}
-        return {**await self._without_rope(scored, scoring), **await self._at_other_strengths(scored, scoring)}
+        return {
+            **await self._without_rope(scored, scoring),
+            **await self._at_other_strengths(scored, scoring),
+        }
 
     async def _without_rope(self, scored: Scored, scoring: Scoring) -> Rescored:
         """Lost RoPE settings hardly change how surprising sampled text is, so they are looked for by name."""

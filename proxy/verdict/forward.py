@@ -62,7 +62,9 @@ def explain_draws(
     drawn = [record for record in records if record.was_tried]
     if found := _describe_adapter(drawn, tolerances):
         claim, confirmed = found
-        return Explanation("adapter", f"{claim} ({amount})", _beyond(records, _AMOUNTS, tolerances), severe, confirmed)
+        return Explanation(
+            "adapter", f"{claim} ({amount})", _beyond(records, _AMOUNTS, tolerances), severe, confirmed
+        )
     for window in WINDOWS:
         fit = _fit(drawn[-window:])
         lead = _lead_of_sampler(fit, records, ringing, tolerances)
@@ -204,11 +206,7 @@ def _affected(fit: _Fit, indices: Sequence[int], records: Sequence[Record], tole
 
 def _beyond(records: Sequence[Record], checks: Collection[Check], tolerances: Tolerances) -> int:
     return sum(
-        any(
-            record.readings[c].value > tolerances.limits[c]
-            for c in checks
-            if c in record.readings
-        )
+        any(record.readings[c].value > tolerances.limits[c] for c in checks if c in record.readings)
         for record in records
     )
 

@@ -104,7 +104,9 @@ def test_a_primary_that_hides_its_models_is_not_taken_to_serve_just_one(scripted
 )
 def test_a_second_reference_says_which_of_the_three_is_the_odd_one_out(scripted, serve, second, odd):
     urls = [scripted(script).url for script in (says("He?"), with_logprobs("Hello"), second)]
-    proxy = serve("--primary", urls[0], "--reference", f"{urls[1]} name=a", "--reference", f"{urls[2]} name=b")
+    proxy = serve(
+        "--primary", urls[0], "--reference", f"{urls[1]} name=a", "--reference", f"{urls[2]} name=b"
+    )
     pairs = sorted(proxy.send(20)["pairs"], key=lambda pair: pair["reference"])
     assert [pair["odd_one_out"] for pair in pairs] == odd
     assert ("odd one out" in proxy.admin.get("/").text) == any(odd)

@@ -18,6 +18,8 @@ Json = dict[str, Any]
 PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
 
 MAX_DEPTH = 128
+UNTRANSLATED = "untranslated"
+"""A field for what a call in another API has, and a chat cannot say."""
 
 # Later names win.
 _ALIASES = {
@@ -43,7 +45,7 @@ _UNMODELLED: Json = {
     "functions": [], "lora": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
     "dynatemp_range": 0, "top_n_sigma": -1, "samplers": None, "repeat_last_n": 64,
     "post_sampling_probs": False, "watermarking": False, "vllm_xargs": {},
-    "input": [], "truncation": "disabled",
+    UNTRANSLATED: [], "truncation": "disabled",
 }  # fmt: skip
 
 # Fields that make a server keep, fetch or run something.

@@ -10,7 +10,7 @@ from backends.client import Client
 from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
 from backends.errors import BadAnswer
-from backends.model.template import TEMPLATE_FIELDS
+from backends.model.template import TEMPLATE_FIELDS, template_arguments
 from backends.request import PATHS, Json, Request
 from backends.sampling import Count, Sampling
 from backends.scores import ScoreRequest, Scores
@@ -38,8 +38,8 @@ async def tokenize(client: Client, request: Request) -> list[int] | None:
     if request.endpoint != "chat" and not isinstance(request.body["prompt"], str):
         return None
     body: Json = request.prompting | ({"model": request.model} if request.model else {})
-    if effort := body.get("reasoning_effort"):  # Only the chat route hands this field to the template.
-        body["chat_template_kwargs"] = {"reasoning_effort": effort, **body.get("chat_template_kwargs", {})}
+    if arguments := template_arguments(body):  # This route does not derive them itself.
+        body["chat_template_kwargs"] = arguments
     return (await client.post("/tokenize", body)).read(Tokenized).tokens
 
 

@@ -44,8 +44,7 @@ class ChatTemplate:
             prompt = self._template.render(
                 {
                     **self._variables,
-                    **{name: body[name] for name in ("reasoning_effort",) if name in body},
-                    **body.get("chat_template_kwargs", {}),
+                    **template_arguments(body),
                     "messages": messages,
                     "tools": body.get("tools") or None,
                     "add_generation_prompt": body.get("add_generation_prompt", not continuing),
@@ -54,6 +53,13 @@ class ChatTemplate:
             return _cut_after(prompt, messages[-1]["content"]) if continuing else prompt
         except Exception as error:  # A template is a program, and may raise anything.
             raise BadRequest(f"the chat template cannot render these messages: {error}") from error
+
+
+def template_arguments(body: Json) -> Json:
+    """As vLLM's chat route makes them, where an effort also switches thinking on or off."""
+    effort = body.get("reasoning_effort")
+    derived = {"reasoning_effort": effort, "enable_thinking": effort != "none"} if effort else {}
+    return {**derived, **body.get("chat_template_kwargs", {})}
 
 
 def plain_message(message: Json, *, knows_developer: bool) -> Json:

@@ -4,10 +4,17 @@ import msgspec
 from msgspec import Struct
 
 from backends.errors import BadRequest
-from backends.request import Json, Request, read_fields, request_from, without_nulls
+from backends.request import UNTRANSLATED, Json, Request, read_fields, request_from, without_nulls
 
 # The prompt is then partly the server's, or the answer comes later.
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background", "previous_input_messages")
+_CLIENTS_TOOLS = ("function", "custom")
+# Some engines honour these here too, and others ignore them.
+_CHAT_ONLY = {
+    "max_tokens", "max_completion_tokens", "n_predict", "min_tokens", "n", "use_beam_search",
+    "response_format", "reasoning_effort",
+    "add_generation_prompt", "continue_final_message", "add_special_tokens",
+}  # fmt: skip
 _TEXT_PARTS = ("input_text", "output_text", "text")
 
 
@@ -46,7 +53,6 @@ class _Own(Struct):
 
 
 def parse_as_chat(raw: bytes) -> Request:
-    """What a chat cannot say is left under names that make the request `unmodelled`."""
     fields = read_fields(raw)
     try:
         own = msgspec.convert(fields, _Own, strict=False)
@@ -55,6 +61,12 @@ def parse_as_chat(raw: bytes) -> Request:
     items = [_Item(content=own.input)] if isinstance(own.input, str) else own.input
     system = [_Item(role="system", content=own.instructions)] if own.instructions else []
     wants_logprobs = "message.output_text.logprobs" in own.include
+    untranslated = [
+        *(item.type for item in items if not item.is_plain),
+        # Each engine rewrites these in a way of its own before its template sees them.
+        *(tool["type"] for tool in own.tools if tool.get("type") in _CLIENTS_TOOLS),
+        *(fields.keys() & _CHAT_ONLY),
+    ]
     translated = {
         "messages": [_message(item) for item in system + items],
         "max_tokens": own.max_output_tokens,
@@ -63,10 +75,8 @@ def parse_as_chat(raw: bytes) -> Request:
         "response_format": own.text and own.text.format and _format(own.text.format),
         "reasoning_effort": own.reasoning and own.reasoning.effort,
         "store": any(fields.get(name) for name in ("store", *_STATEFUL)) or None,
-        "input": [item.type for item in items if not item.is_plain] or None,
-        # Each engine rewrites these in a way of its own before its template sees them.
-        "functions": [tool for tool in own.tools if tool.get("type") in ("function", "custom")] or None,
-        "tools": [tool for tool in own.tools if tool.get("type") not in ("function", "custom")] or None,
+        UNTRANSLATED: untranslated or None,
+        "tools": [tool for tool in own.tools if tool.get("type") not in _CLIENTS_TOOLS] or None,
     }
     dropped = (*_Own.__struct_fields__, *_STATEFUL, "tool_choice", "parallel_tool_calls")
     shared = {name: value for name, value in fields.items() if name not in dropped}

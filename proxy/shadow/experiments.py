@@ -1,10 +1,11 @@
 """Confirming a suspected fault: apply it to the reference, and see whether the divergence goes."""
 
+import asyncio
 import contextlib
 import itertools
 from dataclasses import replace
 
-from backends.errors import Rejected
+from backends.errors import BackendError, Rejected
 from proxy.compare.checks.decoding import with_spaces
 from proxy.compare.checks.prompt import Prompt
 from proxy.compare.expectation import Scored
@@ -18,7 +19,7 @@ from proxy.shadow.scoring import Scoring
 EXPERIMENTS_PER_MINUTE = 30
 ROPE_TRIALS_PER_MINUTE = 10
 ROPE_TRIAL_EVERY = 4
-ADAPTER_TRIALS_PER_MINUTE = 6
+ADAPTER_TRIALS_PER_MINUTE, ADAPTER_SECONDS = 6, 30
 # Trying the hypotheses may take a tenth of a core.
 TRIAL_MS_PER_MINUTE, TRIAL_MS_AT_ONCE = 6000, 2000
 # A mean gap worth explaining, and how much of it may be left.
@@ -66,7 +67,13 @@ class Experiments:
         if not (scoring.model.base and _fits_badly(scored, scoring) and self._adapter_budget.spend()):
             return {}
         possible = (each for each in HYPOTHESES[STRENGTHS] if scoring.scorer.scores_in_full or not each.value)
-        return {each: await scoring.score(scored.served, strength=each.value) for each in possible}
+        rescored = {}
+        # The answers that fit worst must not be the ones to miss their deadline.
+        with contextlib.suppress(BackendError, TimeoutError):
+            async with asyncio.timeout(ADAPTER_SECONDS):
+                for each in possible:
+                    rescored[each] = await scoring.score(scored.served, strength=each.value)
+        return rescored
 
     async def explain_miscount(
         self,

@@ -105,6 +105,8 @@ class Pipeline:
         primary = await self.primary.backend("")
         match = await self._match(request.model, primary)
         assert self.reference
+        # Should the reference turn out unable, this is what the verdict knows it has not seen.
+        result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="embedding")
         async with self.reference.turn():
             result.evidence = await compare_embeddings(
                 result, exchange, request, served, self.reference, match

@@ -30,7 +30,7 @@ _SIGNED = (Check.NOISE, Check.SAMPLER)
 
 # Not `sampling`: the way to accept that is to say what is intended, under `defaults`.
 Acceptable = Literal[
-    "template", "tokenizer", "truncation", "model", "stop", "decoding", "structure", "unexplained"
+    "template", "tokenizer", "truncation", "adapter", "model", "stop", "decoding", "structure", "unexplained"
 ]
 
 
@@ -114,6 +114,6 @@ def tolerances_of(baseline: Baseline) -> Tolerances:
 
 def _checks_of(causes: Collection[Cause]) -> set[Check]:
     checks = {check for check, rule in RULES.items() if rule.cause in causes}
-    if "model" in causes or "unexplained" in causes:
+    if not {"adapter", "model", "unexplained"}.isdisjoint(causes):
         checks |= FORWARD | RULES[Check.GAP].masks
     return checks | ({Check.PROMPT_LENGTH} if checks & PROMPT else set())

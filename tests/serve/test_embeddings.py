@@ -84,3 +84,12 @@ def test_of_a_large_batch_a_spread_of_16_is_asked_for_and_nothing_about_the_clie
 )
 def test_what_cannot_be_compared_never_counts_as_agreement(shadow, answering, fields, reason):
     assert shadow(gives(RIGHT), answering, **fields)["reason"] == reason
+
+
+def test_ok_is_withheld_while_much_of_the_traffic_cannot_be_compared(scripted, serve):
+    proxy = serve("--primary", scripted(gives(RIGHT)).url, "--reference", scripted(embeds).url)
+    for sent, fields, verdict in ((24, {}, "ok"), (48, {"dimensions": 2}, "inconclusive")):
+        for number in range(24):
+            proxy.post({"model": MODEL, "input": f"#{number}"} | fields, PATH)
+        proxy.settled(sent)
+        assert proxy.status()["verdict"] == verdict

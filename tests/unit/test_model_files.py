@@ -86,3 +86,16 @@ def test_a_template_cannot_leave_its_sandbox_and_users_text_is_not_a_template():
     with pytest.raises(BadRequest):
         ChatTemplate("{{ messages.__class__.__mro__ }}", {}).render(chat())
     assert "{{ 1 + 1 }}" in ChatTemplate(tiny.TEMPLATE, {}).render(chat("{{ 1 + 1 }}"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "rendered"),
+    [
+        ({}, ""),
+        ({"reasoning_effort": "none"}, "False"),
+        ({"reasoning_effort": "low"}, "True"),
+        ({"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}}, "False"),
+    ],
+)
+def test_a_reasoning_effort_switches_thinking_as_it_does_in_vllm(fields, rendered):
+    assert ChatTemplate("{{ enable_thinking }}", {}).render({"messages": [], **fields}) == rendered

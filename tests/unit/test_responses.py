@@ -82,12 +82,13 @@ def test_promise_8_a_call_that_needs_the_servers_state_has_side_effects(fields):
     "fields",
     [
         {"truncation": "auto"},
+        {"max_completion_tokens": 5},
         {"tools": [{"type": "function", "name": "f"}]},
         {"input": [USER, {"type": "function_call_output", "call_id": "0", "output": "4"}]},
         {"input": [USER, {"role": "assistant", "content": "Well,", "status": "incomplete"}]},
     ],
 )
-def test_a_call_whose_prompt_engines_build_differently_is_not_compared(fields):
+def test_a_call_that_engines_treat_differently_is_not_compared(fields):
     assert as_chat(**fields).unmodelled
 
 

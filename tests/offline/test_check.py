@@ -187,6 +187,7 @@ def test_a_row_with_side_effects_is_not_sent(driftline, scripted, tmp_path):
     assert not any(b"Keep" in seen.body for seen in api.seen)
 
 
+@pytest.mark.engines
 def test_logged_answers_are_scored_with_no_primary(driftline, smol, tmp_path):
     def check(name, **served_with):
         rows = [

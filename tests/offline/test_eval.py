@@ -43,6 +43,7 @@ def test_only_the_endings_tokens_are_scored_as_a_plain_forward_pass_scores_them(
     np.testing.assert_allclose(score["loglikelihoods"][2], expected, atol=1e-3)
 
 
+@pytest.mark.engines
 def test_backends_are_compared_and_one_that_cannot_score_gets_no_accuracy(
     evaluate, smol, tiny_model, scripted, tmp_path
 ):

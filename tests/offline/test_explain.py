@@ -17,6 +17,7 @@ def altered(smol, stack):
     return lambda edit: stack.enter_context(contextlib.closing(Shim(smol.url, edit))).url + f" model={SMOL}"
 
 
+@pytest.mark.engines
 def test_every_stage_is_shown_in_order(driftline, smol):
     done = driftline("explain", *GREEDY, "--primary", smol.url, "--reference", smol.url)
     stages = [
@@ -33,6 +34,7 @@ def test_every_stage_is_shown_in_order(driftline, smol):
     assert done.status == 0
 
 
+@pytest.mark.engines
 def test_a_hidden_penalty_is_told_from_other_weights_and_its_script_runs_alone(
     driftline, smol, altered, tmp_path
 ):
@@ -53,6 +55,7 @@ def test_a_hidden_penalty_is_told_from_other_weights_and_its_script_runs_alone(
     assert f"{parting['position']}: {parting['served']!r} is {parting['gap']:.2f} nats behind" in shown
 
 
+@pytest.mark.engines
 def test_another_prompt_is_shown_where_it_parts(driftline, smol, altered):
     primary = altered(lambda body: body["messages"].insert(0, {"role": "system", "content": "Be brief."}))
     done = driftline("explain", *GREEDY, "--primary", f"vllm={primary}", "--reference", smol.url, "--json")
@@ -61,6 +64,7 @@ def test_another_prompt_is_shown_where_it_parts(driftline, smol, altered):
     assert "".join(span["text"] for span in spans if span.get("differs")) == "Be brief."
 
 
+@pytest.mark.engines
 def test_what_cannot_be_compared_says_why(driftline, smol, altered):
     primary = altered(lambda body: body.pop("mirostat", None))
     done = driftline(

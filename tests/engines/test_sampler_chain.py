@@ -3,12 +3,10 @@
 import json
 
 import httpx
-import numpy as np
 import pytest
 
-from backends.engines.transformers import SCORE_PATH
+from backends.engines.transformers import SCORE_PATH, unpack_scores
 from backends.sampling import LLAMACPP_CHAIN, Chain, Sampling
-from backends.scores import Scores
 from proxy.compare.expectation import Expectation, combine
 from proxy.compare.fits import other_chain
 from proxy.compare.served import Served
@@ -24,8 +22,7 @@ PROMPT = "The cat sat on the mat. The dog sat on the rug. Then the"
 def expectation(rig, answer, sampling, chain):
     prompt = rig.files.vocabulary.encode(PROMPT)
     ask = {"model": SMOL, "prompt": prompt, "answer": answer, "extra_ids": [*sampling.logit_bias]}
-    reply = httpx.post(rig.reference + SCORE_PATH, json=ask, timeout=120).json()
-    scores = Scores(**{name: np.array(rows) for name, rows in reply.items()})
+    scores = unpack_scores(httpx.post(rig.reference + SCORE_PATH, json=ask, timeout=120).content)
     return Expectation(combine(Served(prompt, answer), scores, ()), sampling, chain)
 
 

@@ -1,6 +1,7 @@
 """Driftline's own calls to one server: with its key, bounded in size, and failing as `BackendError`."""
 
 import contextlib
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,9 @@ class Client:
                 if refusal := _refusal(response.status, path):
                     if isinstance(refusal, errors.Rejected | errors.ServerError):
                         refusal.said = (await response.body.read(MAX_QUOTED_BYTES)).decode(errors="replace")
+                    wait = response.headers.get("Retry-After", "")
+                    if isinstance(refusal, errors.RateLimited) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait):
+                        refusal.retry_after = float(wait)
                     raise refusal
                 return await _read(response, started)
         except Unconnected as error:

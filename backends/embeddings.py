@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from backends.answer import Usage
 from backends.errors import BadAnswer, BadRequest
 from backends.request import Json, read_fields, read_prompts
 from backends.sampler import Floats
@@ -47,13 +48,9 @@ class _Item(Struct):
     index: int = 0
 
 
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-
-
 class _Reply(Struct):
     data: list[_Item]
-    usage: _Usage | None = None
+    usage: Usage | None = None
 
 
 def parse_embed_request(raw: bytes) -> EmbedRequest:

@@ -25,6 +25,9 @@ class Unauthorized(BackendError):
 class RateLimited(BackendError):
     """A 429."""
 
+    retry_after: float | None = None
+    """The seconds that it asks for."""
+
 
 class Rejected(BackendError):
     """Any other 4xx: the engine will not take this request."""

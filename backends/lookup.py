@@ -1,62 +1,41 @@
 """Finding the engine behind a URL, by its name or by what it says of itself."""
 
 import functools
+import importlib
+import itertools
 import re
-
-from msgspec import Struct
+from typing import Any, cast
 
 from backends.client import Client
 from backends.dialect import Dialect
-from backends.engines.llamacpp import LlamaCpp
-from backends.engines.ollama import Ollama
 from backends.engines.openai import OpenAIServer
-from backends.engines.transformers import Transformers
-from backends.engines.vllm import Vllm
 from backends.errors import Rejected
-from backends.protocol import Backend, ServedModel
-
-ENGINES = {engine.dialect.name: engine for engine in (OpenAIServer, Vllm, LlamaCpp, Transformers, Ollama)}
-
-
-class _Meta(Struct):
-    n_ctx: int | None = None
+from backends.listing import Listing, cards_of, models_of
+from backends.protocol import Backend
+from backends.spec import ENGINE_NAMES
 
 
-class _Model(Struct):
-    id: str
-    owned_by: str | None = None
-    root: str | None = None
-    parent: str | None = None
-    max_model_len: int | None = None
-    meta: _Meta | None = None
+def _load(name: str) -> type[OpenAIServer]:
+    """Each file in `backends/engines` has a class whose dialect has the file's name."""
+    module = importlib.import_module(f"backends.engines.{name.replace('-', '_')}")
+    servers = (each for each in vars(module).values() if isinstance(each, type))
+    return next(each for each in servers if issubclass(each, OpenAIServer) and each.dialect.name == name)
 
 
-class _Listing(Struct):
-    data: list[_Model] = []
+ENGINES = {name: _load(name) for name in ENGINE_NAMES}
 
 
 async def recognise(client: Client, engine: str | None = None) -> Backend:
     """Ask a server for its models and return the backend that speaks its dialect."""
     try:
-        listed = (await client.get("/v1/models")).read(_Listing).data
+        cards = cards_of((await client.get("/v1/models")).read(cast(Any, Listing)))
     except Rejected:
-        listed = []  # It is up, and has no such route.
-    known = (name for name, candidate in ENGINES.items() if _is_listing_of(candidate.dialect, listed))
-    models = {
-        model.id: ServedModel(model.id, model.root, model.max_model_len or (model.meta or _Meta()).n_ctx)
-        for model in listed
-    }
-    for model in listed:
-        if model.parent != model.id and (base := models.get(model.parent or "")):
-            models[model.id] = ServedModel(model.id, model.root, base.context, base)
-    return ENGINES[engine or next(known, "openai")](client, models)
-
-
-def _is_listing_of(dialect: Dialect, listed: list[_Model]) -> bool:
-    if dialect.owned_by and any(model.owned_by == dialect.owned_by for model in listed):
-        return True
-    pattern = dialect.model_names
-    return bool(pattern and listed and all(re.fullmatch(pattern, model.id) for model in listed))
+        cards = []  # It is up, and has no such route.
+    owners = {card.owned_by for card in cards} - {None}
+    marked = (each for each in ENGINES.values() if each.dialect.owned_by in owners)
+    alike = (each for each in ENGINES.values() if cards and each.recognises(cards))
+    found = ENGINES[engine] if engine else next(itertools.chain(marked, alike), OpenAIServer)
+    return await found(client, models_of(cards)).settle_in()
 
 
 @functools.lru_cache(maxsize=64)

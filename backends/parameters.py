@@ -84,6 +84,7 @@ def resolve(
     dropped = {name: assumed.get(name, _NEUTRAL[name]) for name in request.sent.keys() - heard}
     done: Layers = [
         ("ignored", {name: _NEUTRAL[name] for name in description.disabled}),
+        ("engine", dialect.twists(request)),
         ("request", heard),
         ("engine", description.defaults),
         ("ignored", dropped),

@@ -1,10 +1,10 @@
 """What the rest of Driftline asks of an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeGuard
 
-from backends.answer import Answer
+from backends.answer import Answer, Token
 from backends.description import Description
 from backends.dialect import Dialect
 from backends.embeddings import Embeddings, EmbedRequest
@@ -52,6 +52,9 @@ class Backend(Protocol):
     @property
     def models(self) -> Mapping[str, ServedModel]: ...
 
+    def adapter_of(self, request: Request) -> str:
+        """The one that a request chooses otherwise than by naming it as its model, if any."""
+
     async def generate(self, ask: GenerateRequest) -> Generation:
         """Answer anew, with logprobs if greedy. Raises NotHonoured before sending anything."""
 
@@ -78,6 +81,26 @@ class Scorer(Backend, Protocol):
         """Whether its scores hold the extra ids, the tail and the log-normalizers."""
 
     async def score(self, ask: ScoreRequest) -> Scores: ...
+
+
+class TextScorer(Backend, Protocol):
+    """A backend that gives a text's own logprobs and no others. That is enough for `eval`."""
+
+    async def score_text(self, model: str, text: str) -> list[Token]: ...
+
+
+class Chooser(Backend, Protocol):
+    """A library that picks an ending in a way of its own."""
+
+    async def choose(self, context: str, endings: Sequence[str]) -> int: ...
+
+
+def can_score_text(backend: Backend) -> TypeGuard[TextScorer]:
+    return hasattr(backend, "score_text")
+
+
+def can_choose(backend: Backend) -> TypeGuard[Chooser]:
+    return hasattr(backend, "choose")
 
 
 def can_score(backend: Backend) -> TypeGuard[Scorer]:

@@ -45,11 +45,17 @@ _UNMODELLED: Json = {
     "functions": [], "lora": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
     "dynatemp_range": 0, "top_n_sigma": -1, "samplers": None, "repeat_last_n": 64,
     "post_sampling_probs": False, "watermarking": False, "vllm_xargs": {},
+    "regex": None, "ebnf": None, "stop_regex": None, "no_stop_trim": False, "custom_logit_processor": None,
+    "input_ids": None, "prompt_token_ids": None, "reasoning": None, "thinking": None, "tool_prompt": None,
+    "generation_config": None, "do_sample": True, "top_p_min": 0, "prompt_ignore_length": 0,
     UNTRANSLATED: [], "truncation": "disabled",
 }  # fmt: skip
 
 # Fields that make a server keep, fetch or run something.
-_SIDE_EFFECTS = ("store", "web_search_options", "mcp_servers", "kv_transfer_params", "ec_transfer_params")
+_SIDE_EFFECTS = (
+    "store", "web_search_options", "mcp_servers", "kv_transfer_params", "ec_transfer_params",
+    "session_params", "disaggregated_params",
+)  # fmt: skip
 _SOURCES = ("input_audio", "image_url", "audio_url", "video_url")
 
 
@@ -72,6 +78,8 @@ class _Shape(msgspec.Struct):
     stream_options: Json | None = None
     logprobs: bool | Count | None = None
     top_logprobs: Count | None = None
+    lora_path: str | None = None
+    lora_request: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,11 @@ class Request:
     @property
     def model(self) -> str:
         return str(self.body.get("model", ""))
+
+    @property
+    def adapter(self) -> str:
+        """One that is chosen beside the model, as SGLang and TensorRT-LLM have it."""
+        return str(self.body.get("lora_path") or self.body.get("lora_request", {}).get("lora_name", ""))
 
     @cached_property
     def shaping(self) -> Json:

@@ -97,8 +97,8 @@ def _reorder(candidates: Candidates, sampling: Sampling, chain: Chain, history: 
     tokens = np.array([*history.prompt, *history.answer], dtype=np.int64)
     end = len(history.prompt) + answered
     if chain.penalty_window is None:
-        repeats = _occurrences(ids, tokens, 0, end)
         uses = _occurrences(ids, tokens, len(history.prompt), end)
+        repeats = _occurrences(ids, tokens, 0, end) if chain.repeats_prompt else uses
     else:
         repeats = uses = _occurrences(ids, tokens, np.maximum(end - chain.penalty_window, 0), end)
     scale = np.where(repeats > 0, sampling.repetition_penalty, 1.0)

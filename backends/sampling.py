@@ -1,5 +1,6 @@
 """The parameters that decide which tokens an engine draws, under one set of names."""
 
+import itertools
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -58,6 +59,10 @@ class Sampling(Struct, frozen=True, kw_only=True):
         return self.penalized or bool(self.logit_bias or self.min_tokens or self.use_beam_search)
 
 
+_NEUTRAL = Sampling()
+EVERYTHING, THE_ANSWER = 2**31 - 1, -1
+
+
 class Chain(Struct, frozen=True):
     """How an engine applies the parameters. Bias and penalties always come first. The defaults are vLLM's."""
 
@@ -65,9 +70,24 @@ class Chain(Struct, frozen=True):
     penalty_window: Count | None = None
     """All penalties look at this many last tokens, the prompt's included. With no window, repetition
     looks at prompt and answer, and frequency and presence at the answer alone."""
+    repeats_prompt: bool = True
+    """Otherwise repetition, too, looks at the answer alone."""
+
+    def steps(self, sampling: Sampling) -> tuple[Step, ...]:
+        """Those that do anything to this draw."""
+        active = (step for step in self.order if getattr(sampling, step) != getattr(_NEUTRAL, step))
+        return () if sampling.greedy else tuple(active)
+
+    def windows(self, sampling: Sampling) -> set[int]:
+        """How many last tokens each penalty that is in use looks at."""
+        whole = (EVERYTHING if self.repeats_prompt else THE_ANSWER, THE_ANSWER)
+        windows = whole if self.penalty_window is None else (self.penalty_window,) * 2
+        return set(itertools.compress(windows, (sampling.repetition_penalty != 1, sampling.counts_tokens)))
 
 
 # Here and not with their dialects, because a primary that does not say what it is may behave so too.
 LLAMACPP_CHAIN = Chain(order=("top_k", "top_p", "min_p", "temperature"), penalty_window=64)
+# top_k and top_p each look at the whole distribution, which is the same as top_p going first.
+SGLANG_CHAIN = Chain(order=("temperature", "top_p", "top_k", "min_p"), repeats_prompt=False)
 LLAMACPP_DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 OLLAMA_DEFAULTS = {"top_k": 40, "repetition_penalty": 1.1}

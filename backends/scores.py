@@ -1,7 +1,10 @@
 """What a reference says about given tokens."""
 
-from collections.abc import Sequence
+import heapq
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Annotated
 
 import numpy as np
@@ -44,6 +47,22 @@ class Scores:
     """...and the log of their mean probability."""
     log_normalizers: Floats | None = None
     """Added to a logprob, gives the logit, which a repetition penalty needs."""
+
+    @classmethod
+    def from_rows(cls, served: Sequence[float], best: Sequence[Mapping[int, float]], width: int) -> "Scores":
+        """From each position's best tokens. A token that is not among them is ranked just behind."""
+        width = min([width, *map(len, best)])
+        rows = [
+            row if len(row) == width else dict(heapq.nlargest(width, row.items(), key=itemgetter(1)))
+            for row in best
+        ]
+        shape, size = (len(rows), width), len(rows) * width
+        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64, size).reshape(shape)
+        values = itertools.chain.from_iterable(row.values() for row in rows)
+        logprobs, own = np.fromiter(values, np.float64, size).reshape(shape), np.array(served, np.float64)
+        if len(own) != len(rows):
+            raise BadAnswer("scores are missing")
+        return cls(own, (logprobs > own[:, None]).sum(axis=1) + 1, ids, logprobs)
 
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> "Scores":

@@ -1,12 +1,17 @@
-"""The SPEC that names a backend: `URL`, `ENGINE=URL`, `transformers:MODEL` or `vllm:MODEL`."""
+"""The SPEC that names a backend: `URL`, `ENGINE=URL` or `ENGINE:MODEL`."""
 
+import pkgutil
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from yarl import URL
 
-EngineName = Literal["openai", "vllm", "llamacpp", "ollama", "transformers"]
+from backends import engines
+
+ENGINE_NAMES = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(engines.__path__))
+LIBRARIES = ("guidance", "lmql", "neural-speed")
+"""These have no server, and run in another interpreter."""
+_CHILDREN = "|".join(("transformers", "vllm", *LIBRARIES))
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,19 @@ class Child:
 
 
 def parse_spec(spec: str) -> Remote | Child:
-    if child := re.fullmatch(r"(transformers|vllm):(?!https?://)(.+)", spec):
+    if child := re.fullmatch(rf"({_CHILDREN}):(?!https?://)(.+)", spec):
         return Child(engine=child[1], model=child[2])
     remote = re.fullmatch(r"(?:([\w.-]+)=)?(https?://.+)", spec, re.IGNORECASE)
     if remote is None:
-        raise ValueError("expected http(s)://HOST, ENGINE=URL, transformers:MODEL or vllm:MODEL")
-    engine = remote[1] and remote[1].lower().replace(".", "")
-    if engine and engine not in get_args(EngineName):
-        raise ValueError(f"unknown engine {remote[1]!r}; known are {', '.join(get_args(EngineName))}")
-    return Remote(_root(URL(remote[2])), engine)
+        raise ValueError("expected http(s)://HOST, ENGINE=URL or ENGINE:MODEL, such as transformers:MODEL")
+    return Remote(_root(URL(remote[2])), remote[1] and _engine_called(remote[1]))
+
+
+def _engine_called(written: str) -> str:
+    for name in ENGINE_NAMES:
+        if re.sub(r"[\W_]", "", written.lower()) == name.replace("-", ""):
+            return name
+    raise ValueError(f"unknown engine {written!r}; known are {', '.join(ENGINE_NAMES)}")
 
 
 def _root(url: URL) -> str:

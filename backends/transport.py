@@ -6,6 +6,7 @@ repeated, none of which a relay may do, and it takes as long as all the rest.
 
 import asyncio
 import functools
+import re
 import ssl
 import time
 from collections.abc import Iterable
@@ -94,6 +95,8 @@ class Origin:
         """With `socket`, it is reached through that Unix socket."""
         root = URL(url)
         self._prefix = root.raw_path.rstrip("/")
+        # Some hosted APIs have their version earlier in the path.
+        self._implied = "/v1" if re.search(r"/v\d\w*/openai$", self._prefix) else ""
         self._host = root.host_port_subcomponent or ""
         self._loop = asyncio.get_running_loop()
         self._address = aiohttp.ClientRequest("GET", root, loop=self._loop)
@@ -135,7 +138,8 @@ class Origin:
                 max_field_size=MAX_HEADER_BYTES,
             )
             writer = StreamWriter(handler, self._loop)
-            await writer.write_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields)
+            path = self._prefix + target.removeprefix(self._implied)
+            await writer.write_headers(f"{method} {path} HTTP/1.1", fields)
             # With no wait, since an engine may refuse the body before it has read it all.
             await writer.write(body, drain=False)
             writer.send_headers()

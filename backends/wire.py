@@ -16,6 +16,10 @@ from backends.sampling import Count
 
 # OpenAI's and vLLM's stand-in for minus infinity.
 LOWEST_LOGPROB = -9999.0
+# TGI's and LightLLM's own.
+_FINISH_REASONS: dict[str | None, str] = {
+    "eos_token": "stop", "stop_sequence": "stop", "function_call": "tool_calls",
+}  # fmt: skip
 
 
 class LogprobEntry(Struct, gc=False):
@@ -83,6 +87,7 @@ class _Choice(Struct):
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
     token_ids: list[Count] | None = None
+    response_token_ids: list[Count] | None = None
     prompt_token_ids: list[Count] | None = None
 
 
@@ -138,8 +143,8 @@ class _Draft:
                 )
         if part.logprobs:
             choice.tokens += map(LogprobEntry.to_token, part.logprobs.entries())
-        if part.token_ids:
-            choice.token_ids += part.token_ids
+        if ids := part.token_ids or part.response_token_ids:
+            choice.token_ids += ids
         choice.prompt_ids = part.prompt_token_ids or choice.prompt_ids
         choice.finish_reason = part.finish_reason or choice.finish_reason
         choice.pieces += bool(message.content or reasoning or message.tool_calls)
@@ -147,6 +152,7 @@ class _Draft:
     def finish(self, index: int, prompt_ids: list[int] | None) -> Choice:
         choice = self._choice
         choice.index = index
+        choice.finish_reason = _FINISH_REASONS.get(choice.finish_reason, choice.finish_reason)
         choice.content = "".join(self._content)
         choice.deltas = self._content
         choice.reasoning = "".join(self._reasoning)

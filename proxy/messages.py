@@ -1,8 +1,10 @@
 """What travels through the queue. An `Exchange` holds content, and what follows it only if captured."""
 
 from enum import StrEnum
+from hashlib import blake2b
 from typing import Literal, Self
 
+import msgspec
 from msgspec import Struct
 
 from backends.request import Api
@@ -44,6 +46,8 @@ class Reason(StrEnum):
     UNKNOWN_MODEL = "unknown_model", "skipped"
     UNSUPPORTED_PARAMETER = "unsupported_parameter", "skipped"
     UNSUPPORTED_CONTENT = "unsupported_content", "skipped"
+
+    HIDDEN_REASONING = "hidden_reasoning", "skipped"
 
     QUEUE_FULL = "queue_full", "dropped"
     EXPIRED = "expired", "dropped"
@@ -103,6 +107,12 @@ class Exchange(Struct):
     """From the first byte to the last. Set on one shadow of an exchange, so that it is counted once."""
     captured: bool = False
     """Its content may be kept."""
+    salt: bytes = b""
+    """From the queue, and the same for all its workers."""
+
+    def digest(self, *parts: object) -> int:
+        """Equal for equal parts. Without the salt, which is never stored, it confirms no guess at them."""
+        return int.from_bytes(blake2b(msgspec.json.encode(parts), digest_size=7, key=self.salt).digest())
 
 
 class Comparison(Struct, kw_only=True, omit_defaults=True):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from backends.model.loading import load_model_files
+from benchmarks.detection.rig import Rig
 from tests.support import tiny
 from tests.support.running import SMOL, Command, Finished, Serve, until
 from tests.support.scripted import Scripted
@@ -60,3 +61,9 @@ def smol(tmp_path_factory):
 
         until(listening)
         yield engine
+
+
+@pytest.fixture(scope="session")
+def engines():
+    with contextlib.ExitStack() as stack:
+        yield Rig(stack)

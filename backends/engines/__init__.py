@@ -1,1 +1,1 @@
-"""One file an engine: its dialect as data, and only the code that differs."""
+"""One file an engine, named after it: its dialect as data, and only the code that differs."""

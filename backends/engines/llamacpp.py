@@ -1,15 +1,21 @@
 """llama.cpp's llama-server. It cannot score, but takes any sampler order."""
 
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
 import msgspec
 
 from backends.description import Description
 from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_PARAMETERS, STANDARD_SHAPING, OpenAIServer
-from backends.errors import BadAnswer, NotHonoured
+from backends.errors import BackendError, BadAnswer, NotHonoured
+from backends.model.tools import LLAMACPP_TOOLS
 from backends.parameters import DRAW
-from backends.protocol import GenerateRequest
+from backends.protocol import GenerateRequest, ServedModel
 from backends.request import Json, Request, read_sampling
-from backends.sampling import LLAMACPP_CHAIN, LLAMACPP_DEFAULTS, Chain, Step
+from backends.sampling import LLAMACPP_CHAIN, LLAMACPP_DEFAULTS, THE_ANSWER, Chain, Step
 from backends.wire import Tokenized
 
 # The penalty window is allocated in full, so "everything" needs a number where the server gives none.
@@ -38,6 +44,11 @@ class _Prompt(msgspec.Struct):
     prompt: str
 
 
+class _Adapter(msgspec.Struct):
+    id: int
+    path: str
+
+
 class LlamaCpp(OpenAIServer):
     dialect = Dialect(
         "llamacpp",
@@ -50,11 +61,28 @@ class LlamaCpp(OpenAIServer):
         ignores=frozenset(
             {"repetition_penalty", "min_tokens", "stop_token_ids", "eos_token_id", "use_beam_search"}
         ),
+        tool_layout=LLAMACPP_TOOLS,
         takes_any_name=True,
         owned_by="llamacpp",
         fingerprint=r"(b\d+-[0-9a-f]+)",
     )
     top_logprobs = 20
+
+    _adapters: Sequence[_Adapter] = ()
+
+    async def settle_in(self) -> Self:
+        """Its adapters have no names, so each goes by its file's."""
+        if len(self.models) == 1:
+            (base,) = self.models.values()
+            with contextlib.suppress(BackendError):
+                self._adapters = (await self.client.get("/lora-adapters")).read(list[_Adapter])
+            adapters = (ServedModel(Path(a.path).stem, a.path, base.context, base) for a in self._adapters)
+            self.models = {each.name: each for each in (*adapters, base)}
+        return self
+
+    def spell_model(self, model: ServedModel) -> Json:
+        scales = [{"id": each.id, "scale": float(each.path == model.root)} for each in self._adapters]
+        return super().spell_model(model.base or model) | ({"lora": scales} if scales else {})
 
     async def describe(self, model: str) -> Description:
         reported = (await self.client.get("/props")).read(_Props).default_generation_settings
@@ -100,8 +128,7 @@ class LlamaCpp(OpenAIServer):
 
     @staticmethod
     def penalty_window(ask: GenerateRequest) -> int:
-        if ask.chain.penalty_window is not None:
-            return ask.chain.penalty_window
-        if ask.sampling.counts_tokens:
+        windows = ask.chain.windows(ask.sampling)
+        if THE_ANSWER in windows:
             raise NotHonoured("penalty scope")  # Its window cannot leave the prompt out.
-        return ask.model.context or _LONG_CONTEXT
+        return min([*windows, ask.model.context or _LONG_CONTEXT])

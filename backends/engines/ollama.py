@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -11,6 +12,7 @@ from backends.dialect import Dialect
 from backends.engines.llamacpp import LlamaCpp
 from backends.engines.openai import OpenAIServer
 from backends.errors import BadAnswer, NotHonoured, ServerError
+from backends.listing import Card
 from backends.model.template import plain_message
 from backends.parameters import DRAW
 from backends.protocol import GenerateRequest, Generation
@@ -84,10 +86,13 @@ class Ollama(OpenAIServer):
             | {"eos_token_id", "use_beam_search"}
         ),
         owned_by="library",
-        model_names=r"[\w./-]+:[\w.-]+",
         fingerprint=r"fp_ollama",
     )
     top_logprobs = 20
+
+    @classmethod
+    def recognises(cls, cards: Sequence[Card]) -> bool:
+        return all(re.fullmatch(r"[\w./-]+:[\w.-]+", card.id) and not card.status for card in cards)
 
     async def describe(self, model: str) -> Description:
         version = (await self.client.get("/api/version")).read(_Facts).version

@@ -1,6 +1,6 @@
 """Any OpenAI-compatible server, and the base of the engines that can do more."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from backends import embeddings
 from backends.answer import Answer
@@ -8,8 +8,9 @@ from backends.client import Client
 from backends.description import Description
 from backends.dialect import Dialect
 from backends.errors import BadAnswer, NotHonoured, Rejected
+from backends.listing import Card
 from backends.protocol import GenerateRequest, Generation, ServedModel
-from backends.request import PATHS, Json, Request, without_nulls
+from backends.request import PATHS, Endpoint, Json, Request, without_nulls
 from backends.wire import parse_answer
 
 STANDARD_PARAMETERS = frozenset(
@@ -27,22 +28,36 @@ class OpenAIServer:
     top_logprobs = 5
     returns_ids = False
     embeds_ids = True
+    streams = True
 
     def __init__(self, client: Client, models: Mapping[str, ServedModel]) -> None:
         self.client = client
         self.models = models
-        self._refuses_logprobs = False
+        self._gives_no_logprobs: set[Endpoint] = set()
+
+    @classmethod
+    def recognises(cls, cards: Sequence[Card]) -> bool:
+        """For an engine that leaves no mark of its own in `/v1/models`."""
+        return False
+
+    async def settle_in(self) -> "OpenAIServer":
+        """Learn what the list of models does not say, and give the backend to use."""
+        return self
+
+    def adapter_of(self, request: Request) -> str:
+        return request.adapter
 
     async def generate(self, ask: GenerateRequest) -> Generation:
-        path, body = PATHS[ask.request.endpoint], self.spell(ask)
-        if not ask.sampling.greedy or ask.sampling.use_beam_search or self._refuses_logprobs:
-            return await self._complete(path, body)
+        endpoint, body = ask.request.endpoint, self.spell(ask)
+        if not ask.sampling.greedy or ask.sampling.use_beam_search or endpoint in self._gives_no_logprobs:
+            return await self._complete(endpoint, body)
         try:
-            return await self._complete(path, body | self._spell_logprobs(ask.request))
+            return await self._complete(endpoint, body | self._spell_logprobs(ask.request))
         except Rejected:
             # Some servers refuse logprobs always, llama.cpp only beside tools. Text alone still compares.
-            generation = await self._complete(path, body)
-            self._refuses_logprobs = "tools" not in body
+            generation = await self._complete(endpoint, body)
+            if "tools" not in body:
+                self._gives_no_logprobs.add(endpoint)
             return generation
 
     async def embed(self, ask: embeddings.EmbedRequest) -> embeddings.Embeddings:
@@ -59,7 +74,7 @@ class OpenAIServer:
 
     async def replay(self, request: Request) -> Answer:
         body = {name: value for name, value in request.body.items() if not name.startswith("stream")}
-        return (await self._complete(PATHS[request.endpoint], body | self.ask_for_evidence(request))).answer
+        return (await self._complete(request.endpoint, body | self.ask_for_evidence(request))).answer
 
     def ask_for_evidence(self, request: Request) -> Json:
         ids = {"return_token_ids": True} if self.returns_ids else {}
@@ -70,22 +85,27 @@ class OpenAIServer:
         self.check_shaping(ask.request)
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         return {
-            "model": ask.model.name,
-            **({} if ask.sampling.use_beam_search else streaming),  # vLLM refuses to stream beams.
+            **self.spell_model(ask.model),
+            **(
+                streaming if self.streams and not ask.sampling.use_beam_search else {}
+            ),  # vLLM refuses to stream beams.
             **ask.request.prompting,
             **self.dialect.spell(ask.sampling),
             **self.spell_chain(ask),
         }
 
+    def spell_model(self, model: ServedModel) -> Json:
+        return {"model": model.name}
+
     def spell_chain(self, ask: GenerateRequest) -> Json:
         """Ask for another engine's sampler order and penalty scope. Most engines have only their own."""
-        if ask.sampling.penalized and ask.chain.penalty_window != self.dialect.chain.penalty_window:
+        if ask.chain.windows(ask.sampling) != self.dialect.chain.windows(ask.sampling):
             raise NotHonoured("penalty scope")
         self.check_order(ask)
         return {}
 
     def check_order(self, ask: GenerateRequest) -> None:
-        if ask.sampling.truncated and not ask.sampling.greedy and ask.chain.order != self.dialect.chain.order:
+        if ask.chain.steps(ask.sampling) != self.dialect.chain.steps(ask.sampling):
             raise NotHonoured("sampler order")
 
     def check_shaping(self, request: Request) -> None:
@@ -97,8 +117,8 @@ class OpenAIServer:
             return {"logprobs": True, "top_logprobs": self.top_logprobs}
         return {"logprobs": self.top_logprobs}
 
-    async def _complete(self, path: str, body: Json) -> Generation:
-        reply = await self.client.post(path, body)
+    async def _complete(self, endpoint: Endpoint, body: Json) -> Generation:
+        reply = await self.client.post(PATHS[endpoint], body)
         answer = parse_answer(reply.body, streamed=reply.streamed)
         if not answer.finished:
             raise BadAnswer("an empty or unfinished answer")

@@ -1,7 +1,6 @@
 """vLLM, which scores through `prompt_logprobs`."""
 
-import itertools
-from operator import attrgetter
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -11,6 +10,7 @@ from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
 from backends.errors import BadAnswer
 from backends.model.template import TEMPLATE_FIELDS, template_arguments
+from backends.model.tools import VLLM_TOOLS
 from backends.request import PATHS, Json, Request
 from backends.sampling import Count, Sampling
 from backends.scores import ScoreRequest, Scores
@@ -49,6 +49,7 @@ class Vllm(OpenAIServer):
         parameters=frozenset(Sampling.__struct_fields__),
         shaping=STANDARD_SHAPING | TEMPLATE_FIELDS | {"structured_outputs"},
         ignores=frozenset({"repeat_penalty", "n_predict", "eos_token_id"}),
+        tool_layout=VLLM_TOOLS,
         seed_repeats_ranks=False,  # It draws noise for every token of the vocabulary.
         owned_by="vllm",
         fingerprint=r"vllm-([^-]*).*",
@@ -76,15 +77,6 @@ class Vllm(OpenAIServer):
             served = [row[token] for row, token in zip(rows, ask.answer, strict=True)]
         except (KeyError, ValueError) as error:
             raise BadAnswer("prompt_logprobs do not match the tokens that were sent") from error
-        width = min(self.top_logprobs, *map(len, rows))
-        for row in rows:
-            while len(row) > width:  # It also holds the served token where that is not among the best.
-                del row[min(row, key=lambda token: row[token].logprob)]
-        shape, size = (len(rows), width), len(rows) * width
-        entries = itertools.chain.from_iterable(map(dict.values, rows))
-        return Scores(
-            served=np.array([entry.logprob for entry in served]),
-            ranks=np.array([entry.rank for entry in served]),
-            ids=np.fromiter(itertools.chain.from_iterable(rows), np.int64, size).reshape(shape),
-            logprobs=np.fromiter(map(attrgetter("logprob"), entries), np.float64, size).reshape(shape),
-        ).checked(ask)
+        best = [{token: entry.logprob for token, entry in row.items()} for row in rows]
+        scores = Scores.from_rows([entry.logprob for entry in served], best, self.top_logprobs)
+        return replace(scores, ranks=np.array([entry.rank for entry in served])).checked(ask)

@@ -25,7 +25,7 @@ class ModelFiles:
     def prompt_ids(self, request: Request) -> list[list[int]]:
         """The tokens of each of the request's prompts. A chat has one."""
         chat = request.endpoint == "chat"
-        prompts = [self._render(request.body)] if chat else request.prompts
+        prompts = [self.render(request.body)] if chat else request.prompts
         # A chat template writes its own BOS.
         special = bool(request.body.get("add_special_tokens", not chat))
         return [
@@ -33,7 +33,7 @@ class ModelFiles:
             for prompt in prompts
         ]
 
-    def _render(self, body: Json) -> str:
+    def render(self, body: Json) -> str:
         name = "tool_use" if body.get("tools") and "tool_use" in self.templates else "default"
         if name not in self.templates:
             raise BadRequest("the model has no chat template; use /v1/completions")

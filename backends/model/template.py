@@ -71,9 +71,17 @@ def plain_message(message: Json, *, knows_developer: bool) -> Json:
     plain["content"] = content
     if plain["role"] == "developer" and not knows_developer:
         plain["role"] = "system"
+    if reasoning := plain.get("reasoning") or plain.get("reasoning_content"):
+        plain |= {"reasoning": reasoning, "reasoning_content": reasoning}
     if calls := plain.pop("tool_calls", None):
         plain["tool_calls"] = [call | {"function": _with_parsed_arguments(call)} for call in calls]
     return plain
+
+
+def parsed_arguments(arguments: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        return json.loads(arguments or "{}")
+    return arguments
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -88,9 +96,7 @@ class _GenerationTag(jinja2.ext.Extension):
 
 def _with_parsed_arguments(call: Json) -> Json:
     function: Json = call["function"]
-    with contextlib.suppress(TypeError, ValueError):
-        return function | {"arguments": json.loads(function.get("arguments") or "{}")}
-    return function
+    return function | {"arguments": parsed_arguments(function.get("arguments"))}
 
 
 def _cut_after(prompt: str, content: str) -> str:

@@ -1,5 +1,7 @@
 """A Responses request, as a chat request that gives the same prompt and the same draw."""
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -8,7 +10,6 @@ from backends.request import UNTRANSLATED, Json, Request, read_fields, request_f
 
 # The prompt is then partly the server's, or the answer comes later.
 _STATEFUL = ("previous_response_id", "conversation", "prompt", "background", "previous_input_messages")
-_CLIENTS_TOOLS = ("function", "custom")
 # Some engines honour these here too, and others ignore them.
 _CHAT_ONLY = {
     "max_tokens", "max_completion_tokens", "n_predict", "min_tokens", "n", "use_beam_search",
@@ -23,12 +24,23 @@ class _Item(Struct):
     role: str = "user"
     content: str | list[Json] | None = None
     status: str | None = None
+    call_id: str = ""
+    name: str = ""
+    namespace: str | None = None
+    arguments: Any = ""
+    output: Any = None
 
     @property
     def is_plain(self) -> bool:
         """Engines differ in how they join an assistant's parts, and some go on with an unfinished message."""
-        in_parts = self.role == "assistant" and isinstance(self.content, list) and len(self.content) > 1
-        return self.type == "message" and self.status in (None, "completed") and not in_parts
+        parts = len(self.content) if isinstance(self.content, list) else 1
+        plain = {
+            "message": self.role != "assistant" or parts <= 1,
+            "reasoning": bool(self.content) and parts == 1,
+            "function_call": not self.namespace,
+            "function_call_output": isinstance(self.output, str),
+        }
+        return plain.get(self.type, False) and self.status in (None, "completed")
 
 
 class _Text(Struct):
@@ -50,6 +62,8 @@ class _Own(Struct):
     text: _Text | None = None
     reasoning: _Reasoning | None = None
     tools: list[Json] = []
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
 
 
 def parse_as_chat(raw: bytes) -> Request:
@@ -63,28 +77,60 @@ def parse_as_chat(raw: bytes) -> Request:
     wants_logprobs = "message.output_text.logprobs" in own.include
     untranslated = [
         *(item.type for item in items if not item.is_plain),
-        # Each engine rewrites these in a way of its own before its template sees them.
-        *(tool["type"] for tool in own.tools if tool.get("type") in _CLIENTS_TOOLS),
+        # Each engine turns these into functions in a way of its own.
+        *("custom" for tool in own.tools if tool.get("type") == "custom"),
         *(fields.keys() & _CHAT_ONLY),
     ]
     translated = {
-        "messages": [_message(item) for item in system + items],
+        "messages": _messages(system + items),
         "max_tokens": own.max_output_tokens,
         "logprobs": wants_logprobs or None,
         "top_logprobs": own.top_logprobs if wants_logprobs else None,
-        "response_format": own.text and own.text.format and _format(own.text.format),
+        "response_format": own.text and own.text.format and _nested(own.text.format, "json_schema"),
         "reasoning_effort": own.reasoning and own.reasoning.effort,
         "store": any(fields.get(name) for name in ("store", *_STATEFUL)) or None,
         UNTRANSLATED: untranslated or None,
-        "tools": [tool for tool in own.tools if tool.get("type") not in _CLIENTS_TOOLS] or None,
     }
-    dropped = (*_Own.__struct_fields__, *_STATEFUL, "tool_choice", "parallel_tool_calls")
+    if own.tools:
+        choice = own.tool_choice
+        translated |= {
+            "tools": [_nested(tool, "function") for tool in own.tools],
+            "tool_choice": _nested(choice, "function") if isinstance(choice, dict) else choice,
+            "parallel_tool_calls": own.parallel_tool_calls,
+        }
+    dropped = (*_Own.__struct_fields__, *_STATEFUL)
     shared = {name: value for name, value in fields.items() if name not in dropped}
     return request_from("chat", without_nulls(shared | translated))
 
 
+def _messages(items: list[_Item]) -> list[Json]:
+    """An assistant's reasoning, text and calls are items of their own here, and one message in a chat."""
+    messages: list[Json] = []
+    for message in map(_message, items):
+        last = messages[-1] if messages else {}
+        if last.get("role") == message["role"] == "assistant":
+            if calls := message.get("tool_calls"):
+                last.setdefault("tool_calls", []).extend(calls)
+                continue
+            if last.keys() & message.keys() == {"role"}:
+                last |= message
+                continue
+        messages.append(message)
+    return messages
+
+
 def _message(item: _Item) -> Json:
     content = list(map(_part, item.content)) if isinstance(item.content, list) else item.content
+    match item.type:
+        case "function_call":
+            function = {"name": item.name, "arguments": item.arguments}
+            call = {"id": item.call_id, "type": "function", "function": function}
+            return {"role": "assistant", "tool_calls": [call]}
+        case "function_call_output":
+            return {"role": "tool", "tool_call_id": item.call_id, "content": str(item.output)}
+        case "reasoning":
+            text = content[0].get("text") if content and isinstance(content, list) else content
+            return {"role": "assistant", "reasoning": text or ""}
     return {"role": item.role, "content": content or ""}
 
 
@@ -96,6 +142,7 @@ def _part(part: Json) -> Json:
     return part
 
 
-def _format(flat: Json) -> Json:
-    schema = {name: value for name, value in flat.items() if name != "type"}
-    return {"type": "json_schema", "json_schema": schema} if flat.get("type") == "json_schema" else flat
+def _nested(flat: Json, kind: str) -> Json:
+    """A chat has the fields of such an object one level down."""
+    inner = {name: value for name, value in flat.items() if name != "type"}
+    return {"type": kind, kind: inner} if flat.get("type") == kind else flat

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import msgspec
-
 from backends.answer import Answer, Choice
 from proxy.compare.case import Case
 from proxy.compare.checks import decoding, stop, structure
@@ -56,8 +54,8 @@ def examine(exchange: Exchange, case: Case) -> Evidence:
         prompt_tokens=answer.usage.prompt_tokens or len(exchange.request.data) // BYTES_PER_TOKEN,
         streamed=exchange.streamed,
         traffic=_class_of(case),
-        identity=hash(msgspec.json.encode([request.prompting, said, exchange.replica])),
-        source=source and hash(source),
+        identity=exchange.digest(request.prompting, said, exchange.replica),
+        source=source and exchange.digest(source),
         seeded=seeded,
         fingerprint=answer.fingerprint[:100],
         build=case.dialect.build(answer.fingerprint),

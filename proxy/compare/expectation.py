@@ -1,5 +1,6 @@
 """What a healthy engine would have drawn from at each position, and how the served tokens sit in that."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from backends.model.vocabulary import Vocabulary
 from backends.sampler import NO_TOKEN, Candidates, Floats, History, Ints, exp, is_among, run_chain
 from backends.sampling import Chain, Sampling
 from backends.scores import Scores
@@ -65,6 +67,16 @@ class Scored:
         mask = self.allowed & allowed
         mask[:, -1] &= rows
         return replace(self, allowed=mask)
+
+    def unrestricted(self) -> "Scored":
+        return replace(self, allowed=np.ones_like(self.allowed))
+
+    def spelled_without(self, pattern: re.Pattern[bytes], vocabulary: Vocabulary) -> Mask:
+        """The candidates that have no match in them and are no special tokens."""
+        ids, places = np.unique(self.candidates.ids, return_inverse=True)
+        plain = np.array([token < 0 or not pattern.search(vocabulary.piece(token)) for token in ids.tolist()])
+        plain &= ~np.isin(ids, list(vocabulary.special_ids))
+        return plain[places].reshape(self.allowed.shape)
 
     def rows(self, start: int, end: int) -> "Scored":
         """Some of the positions. `served` and `scores` stay whole."""

@@ -8,7 +8,14 @@ from msgspec.structs import replace
 from backends.parameters import DRAW
 from backends.request import Json
 from backends.sampler import Candidates, Floats
-from backends.sampling import LLAMACPP_CHAIN, LLAMACPP_DEFAULTS, OLLAMA_DEFAULTS, Chain, Sampling
+from backends.sampling import (
+    LLAMACPP_CHAIN,
+    LLAMACPP_DEFAULTS,
+    OLLAMA_DEFAULTS,
+    SGLANG_CHAIN,
+    Chain,
+    Sampling,
+)
 from proxy.compare.case import Case
 from proxy.compare.expectation import Expectation, Scored
 from proxy.hypotheses import HYPOTHESES, Hypothesis
@@ -55,7 +62,7 @@ def likeliest_chain(scored: Scored, sampling: Sampling) -> Chain:
     def likelihood(chain: Chain) -> float:
         return float(np.log(Expectation(scored, sharpened(sampling), chain).chances + FLOOR**2).sum())
 
-    return max(Chain(), LLAMACPP_CHAIN, key=likelihood)
+    return max(Chain(), LLAMACPP_CHAIN, SGLANG_CHAIN, key=likelihood)
 
 
 class Trial:
@@ -119,9 +126,7 @@ class Trial:
 
     def _expect(self, sampling: Sampling, chain: Chain | None = None) -> Expectation:
         chain = chain or self._case.chain
-        key = repr(
-            (sampling, sampling.penalized and chain.penalty_window, sampling.truncated and chain.order)
-        )
+        key = repr((sampling, chain.windows(sampling), chain.steps(sampling)))
         if key not in self._tried:
             self._tried[key] = Expectation(self._scored, sampling, chain)
         return self._tried[key]

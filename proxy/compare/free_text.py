@@ -29,7 +29,4 @@ def within_strings(scored: Scored, schema: Json | None, vocabulary: Vocabulary) 
         if not match[2] and b'"' + match[1] not in named and b"\\" not in match[1]:
             free[match.start(1) : match.end(1)] = True
     starts = [0, *itertools.accumulate(map(len, pieces))][:-1]
-    ids, places = np.unique(scored.candidates.ids, return_inverse=True)
-    plain = np.array([token < 0 or not _STRUCTURAL.search(vocabulary.piece(token)) for token in ids.tolist()])
-    plain &= ~np.isin(ids, list(vocabulary.special_ids))
-    return scored.restricted(plain[places].reshape(scored.allowed.shape), free[starts])
+    return scored.restricted(scored.spelled_without(_STRUCTURAL, vocabulary), free[starts])

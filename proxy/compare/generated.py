@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from statistics import fmean
 
+from msgspec.structs import replace
 from rapidfuzz.distance import Levenshtein, Prefix
 
 from backends.answer import Answer, Choice, Token
@@ -25,7 +26,10 @@ _END_TOKEN = re.compile(rb"(<.+>)?")
 def compare_generated(
     served: Answer, reference: Answer, sampling: Sampling, vocabulary: Vocabulary | None
 ) -> Comparison:
-    pairs = list(zip(served.choices, reference.choices, strict=False))
+    pairs = [
+        (_before_a_stop(ours, sampling), _before_a_stop(theirs, sampling))
+        for ours, theirs in zip(served.choices, reference.choices, strict=False)
+    ]
     texts = [(text_of(ours), text_of(theirs)) for ours, theirs in pairs]
     served_length, reference_length = (sum(len(pair[side]) for pair in texts) for side in (0, 1))
     comparison = Comparison(
@@ -44,6 +48,12 @@ def compare_generated(
     if sampling.greedy and not any(choice.reasoning or choice.tool_calls for choice in (ours, theirs)):
         _add_first_divergence(comparison, ours, theirs, sampling, vocabulary)
     return comparison
+
+
+def _before_a_stop(choice: Choice, sampling: Sampling) -> Choice:
+    """Some engines leave the stop string in."""
+    found = [choice.content.find(stop) for stop in sampling.stop if stop and stop in choice.content]
+    return replace(choice, content=choice.content[: min(found)]) if found else choice
 
 
 def _add_first_divergence(

@@ -9,6 +9,7 @@ from backends.model.vocabulary import Vocabulary
 from backends.sampler import Floats
 from backends.sampling import Chain, Sampling
 from proxy.compare.expectation import Expectation, Scored
+from proxy.compare.fits import untruncated
 from proxy.compare.logprobs import agreement, divergence
 from proxy.messages import Comparison
 
@@ -32,12 +33,21 @@ def compare_scored(
         kl=logprobs.kl,
     )
     if raw:
-        # Most engines report the model's own logprobs, and some those that they drew from.
-        views = zip(choices, expectations, strict=True)
-        drawn = [
-            pair for each, view in views for pair in _reported_positions(each, view.logprobs, vocabulary)
-        ]
-        comparison.logprob_divergence = min(divergence(raw), divergence(drawn))
+        # Most engines report the model's own logprobs, some those that they drew from, and some those from
+        # just before truncation.
+        views = [expectations]
+        if sampling.truncated and not sampling.greedy:
+            whole = untruncated(sampling, sampling.temperature)
+            views.append([Expectation(choice, whole, chain) for choice in choices])
+        drawn = (
+            [
+                pair
+                for choice, view in zip(choices, each, strict=True)
+                for pair in _reported_positions(choice, view.logprobs, vocabulary)
+            ]
+            for each in views
+        )
+        comparison.logprob_divergence = min(map(divergence, (raw, *drawn)))
     if sampling.greedy:
         parted = np.flatnonzero(gaps)
         comparison.gap = float(gaps.mean())

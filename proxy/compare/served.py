@@ -1,7 +1,7 @@
 """Which tokens the primary served: from its ids, else from its logprobs, else by encoding its text again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backends.answer import Choice, Token
 from backends.model.vocabulary import Vocabulary
@@ -20,6 +20,14 @@ class Served:
     """The last token stands for whichever end token the primary drew and did not show."""
     trimmed: bool = False
     """The answer went on past these tokens, and may have ended just after them."""
+    verbatim: Sequence[tuple[int, int]] = ()
+    """Of a text that was rebuilt from parsed fields: the ranges of its bytes that are the primary's own."""
+
+    def first(self, count: int) -> "Served":
+        if count >= len(self.tokens):
+            return self
+        tokens, reported = self.tokens[:count], self.reported[:count]
+        return replace(self, tokens=tokens, reported=reported, assumed_end=False, trimmed=True)
 
 
 def served_tokens(

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import ssl
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from yarl import URL
 
 from backends.request import read_sampling
 from backends.sampling import Sampling
-from backends.spec import Child, Remote, parse_spec
+from backends.spec import LIBRARIES, Child, Remote, parse_spec
 from proxy.messages import Control, Pair
 from proxy.metrics import PRIMARY
 
@@ -46,6 +47,12 @@ def _repository_or_folder(model: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
         raise ValueError(f"{model} is neither a folder nor the name of a repository")
     return model
+
+
+def _program(name: str) -> str:
+    if not (path := shutil.which(Path(name).expanduser())):
+        raise ValueError(f"{name} is no program")
+    return str(Path(path).absolute())
 
 
 def user_data_dir() -> Path:
@@ -78,6 +85,7 @@ class BackendSettings(_Strict):
     ca_bundle: Annotated[FilePath, AfterValidator(_certificates)] | None = None
     model: str | None = None
     device: str | None = Field(default=None, pattern=DEVICE)
+    python: Annotated[str, AfterValidator(_program)] | None = None
     args: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
 
     @checks_all(mode="before")
@@ -100,7 +108,11 @@ class BackendSettings(_Strict):
         if isinstance(target := self.target, Child):
             _repository_or_folder(target.model)
         elif self.args or self.device:
-            raise ValueError("a device and engine arguments are only for transformers:MODEL and vllm:MODEL")
+            raise ValueError("a device and engine arguments are only for a child, such as transformers:MODEL")
+        if (isinstance(target, Child) and target.engine in LIBRARIES) != bool(self.python):
+            raise ValueError(
+                f"python=PATH names the interpreter of {', '.join(LIBRARIES)}, and of nothing else"
+            )
         return self
 
     @checks("key_env")
@@ -121,7 +133,7 @@ class BackendSettings(_Strict):
     @property
     def launch_line(self) -> str:
         """What tells one child from another. Backends with the same line share a process."""
-        return shlex.join([type(self).__name__, self.spec, f"device={self.device}", *self.args])
+        return shlex.join([type(self).__name__, self.spec, f"{self.device} {self.python}", *self.args])
 
     def url(self, child_urls: Mapping[str, str]) -> str:
         target = self.target
@@ -140,6 +152,7 @@ class ReferenceSettings(BackendSettings):
     concurrency: int = Field(default=2, ge=1, le=256)
     deadline: float = Field(default=120, gt=0, le=900)
     tokens_per_minute: int | None = Field(default=None, ge=1)
+    requests_per_minute: int | None = Field(default=None, ge=1)
     only: Traffic = Traffic()
     never: Traffic = Traffic()
 

@@ -1,10 +1,11 @@
-"""Engines that Driftline starts itself: `transformers:MODEL` and `vllm:MODEL`."""
+"""Engines that Driftline starts itself: the bundled one, vLLM, and libraries behind the bridge."""
 
 import asyncio
 import importlib.util
 import os
 import shutil
 import sysconfig
+from importlib import resources
 
 from backends.spec import Child
 from proxy.config.settings import BackendSettings, ReferenceSettings, Settings
@@ -29,7 +30,9 @@ class ChildEngine(Supervised):
         self.listening = False
         self._has_listened = False
         self._output = b""
-        command, environment = (_vllm if child.engine == "vllm" else _bundled)(backend, child.model)
+        command, environment = {"vllm": _vllm, "transformers": _bundled}.get(child.engine, _bridged)(
+            backend, child
+        )
         command += [*backend.args, "--host", LOOPBACK, "--port", str(self._port)]
         niceness = 0 if self.is_primary else LOWEST_PRIORITY
         super().__init__(
@@ -90,12 +93,23 @@ def require_bundled_engine() -> None:
         raise StartError("the bundled engine needs torch: install Driftline with its extra, [transformers]")
 
 
-def _bundled(backend: BackendSettings, model: str) -> tuple[list[str], dict[str, str]]:
+def _bundled(backend: BackendSettings, child: Child) -> tuple[list[str], dict[str, str]]:
     require_bundled_engine()
-    return python_module("proxy.cli", "engine", model, "--device", backend.device or "auto"), {}
+    return python_module("proxy.cli", "engine", child.model, "--device", backend.device or "auto"), {}
 
 
-def _vllm(backend: BackendSettings, model: str) -> tuple[list[str], dict[str, str]]:
+def _bridged(backend: BackendSettings, child: Child) -> tuple[list[str], dict[str, str]]:
+    # -I, or the modules beside the bridge would hide those of the same names.
+    return [
+        str(backend.python),
+        "-I",
+        str(resources.files("backends") / "bridge.py"),
+        child.engine,
+        child.model,
+    ], {}
+
+
+def _vllm(backend: BackendSettings, child: Child) -> tuple[list[str], dict[str, str]]:
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     program = shutil.which("vllm", path=path)
     if program is None:
@@ -108,4 +122,4 @@ def _vllm(backend: BackendSettings, model: str) -> tuple[list[str], dict[str, st
     elif index:
         visible = dict(enumerate(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
         environment["CUDA_VISIBLE_DEVICES"] = visible.get(int(index), index)
-    return [program, "serve", model], environment
+    return [program, "serve", child.model], environment

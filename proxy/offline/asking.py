@@ -95,8 +95,8 @@ class Asker:
         for pause in RATE_LIMIT_PAUSES:
             try:
                 return await self._send_once(request)
-            except errors.RateLimited:
-                await asyncio.sleep(pause)
+            except errors.RateLimited as refusal:
+                await asyncio.sleep(min(refusal.retry_after or pause, max(RATE_LIMIT_PAUSES)))
             except (errors.Unreachable, errors.ServerError):  # Once may be load, and says nothing.
                 await asyncio.sleep(FAILURE_PAUSE)
                 break

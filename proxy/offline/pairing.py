@@ -103,7 +103,12 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             side, settings = sides[-1], route.references[0]
             other = Asker(side, side.model(lambda theirs: match_model(served.name, models, theirs, settings)))
             pinned = settings.model_copy(
-                update={"model": other.model, "models": {}, "tokens_per_minute": None}
+                update={
+                    "model": other.model,
+                    "models": {},
+                    "tokens_per_minute": None,
+                    "requests_per_minute": None,
+                }
             )
             pipeline.reference = Reference(pinned, contact_with(side.backend))
         files = await pipeline.shelf.find([other.served.files if other else None, served.files])

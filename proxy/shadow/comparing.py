@@ -51,6 +51,8 @@ class Shadow:
             try:
                 choices = await scoring.choices(self.prompts.to_score)
             except Skip as skip:
+                if skip.reason is Reason.HIDDEN_REASONING:
+                    self.evidence.traffic = "reasoning"
                 if skip.reason not in (Reason.UNSUPPORTED_PARAMETER, Reason.UNSUPPORTED_CONTENT):
                     raise
             else:
@@ -127,6 +129,8 @@ class Shadow:
         self.tokens.charge(read + _written(generation.answer) - expected)
         vocabulary = case.files.vocabulary if case.files else None
         comparison = compare_generated(case.answer, generation.answer, case.sampling, vocabulary)
+        if case.sampling.reorders and not (case.dialect.raw_logprobs and self.reference.dialect.raw_logprobs):
+            comparison.logprob_divergence = comparison.logprob_difference = comparison.kl = None
         if self.finding:
             add_generated(self.finding, case.answer.choices[0], generation.answer.choices[0], comparison)
         ours, theirs = generation.answer.usage.prompt_tokens, case.answer.usage.prompt_tokens

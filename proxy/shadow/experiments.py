@@ -44,19 +44,15 @@ class Experiments:
     async def rescore(self, scored: Scored, scoring: Scoring) -> Rescored:
         if scoring.case.request.constrained or scoring.case.sampling.ignore_eos:
             return {}
-        return {
-            **await self._without_rope(scored, scoring),
-            **await self._at_other_strengths(scored, scoring),
-        }
+        unfit = _fits_badly(scored, scoring)
+        rescored = await self._without_rope(scored, scoring, unfit=unfit)
+        return {**rescored, **await self._at_other_strengths(scored, scoring)} if unfit else rescored
 
-    async def _without_rope(self, scored: Scored, scoring: Scoring) -> Rescored:
+    async def _without_rope(self, scored: Scored, scoring: Scoring, *, unfit: bool) -> Rescored:
         """Lost RoPE settings hardly change how surprising sampled text is, so they are looked for by name."""
         if not scoring.scorer.scores_in_full:
             return {}
-        if is_sharp(scoring.case.sampling):
-            wanted = _fits_badly(scored, scoring)
-        else:
-            wanted = next(self._turns) % ROPE_TRIAL_EVERY == 0
+        wanted = unfit if is_sharp(scoring.case.sampling) else next(self._turns) % ROPE_TRIAL_EVERY == 0
         if wanted and self._rope_budget.spend():
             with contextlib.suppress(Rejected):  # The model has none to lose.
                 return {HYPOTHESES[ROPE]: await scoring.score(scored.served, default_rope=True)}
@@ -64,7 +60,7 @@ class Experiments:
 
     async def _at_other_strengths(self, scored: Scored, scoring: Scoring) -> Rescored:
         """These only name a cause and raise no alarm, so the answers may be picked for how they fit."""
-        if not (scoring.model.base and _fits_badly(scored, scoring) and self._adapter_budget.spend()):
+        if not (scoring.model.base and self._adapter_budget.spend()):
             return {}
         possible = (each for each in HYPOTHESES[STRENGTHS] if scoring.scorer.scores_in_full or not each.value)
         rescored = {}
@@ -83,9 +79,9 @@ class Experiments:
         scoring: Scoring,
     ) -> Reading:
         """The primary read a prompt of another length, and hides it. Find one that gives its answer."""
-        gap = scoring.expect(scored).gaps.mean()
-        if not reading.lengths or not scoring.case.sampling.greedy or gap < NOTABLE_GAP:
+        if not (reading.lengths and scoring.case.sampling.greedy and _fits_badly(scored, scoring)):
             return reading
+        gap = scoring.expect(scored).gaps.mean()
         for guess in prompt.guesses(reading.lengths[1]):
             served = replace(scored.served, prompt=guess)
             if not scoring.fits_context(served) or not self._budget.spend():
@@ -110,7 +106,12 @@ class Experiments:
     ) -> Reading | None:
         """Words may run together in a hash or a name. It is a fault if the reference misses spaces."""
         mended = with_spaces(scoring.case, scoring.case.answer.choices[0])
-        if mended is None or scored.served.exact or scoring.case.request.constrained:
+        if (
+            mended is None
+            or scored.served.exact
+            or scored.served.verbatim
+            or scoring.case.request.constrained
+        ):
             return reading
         if scoring.expect(scored).costs.max() < SPACE_NATS:
             return PASSED if reading else None

@@ -25,6 +25,18 @@ def match_model(
     return next(iter(reference.values())) if _count(primary) <= 1 and _count(reference) == 1 else None
 
 
+def match_adapter(
+    name: str, primary: Models, reference: Models, settings: ReferenceSettings
+) -> ServedModel | None:
+    """By its name or its files only: the base model cannot stand in for it."""
+    if chosen := settings.models.get(name):
+        return reference.get(chosen, ServedModel(chosen))
+    root = primary[name].root if name in primary else None
+    return reference.get(name) or next(
+        (each for each in reference.values() if root and each.root == root), None
+    )
+
+
 def _count(models: Models) -> int:
     """Aliases share a root, and count once."""
     return len({model.root or model.name for model in models.values()})

@@ -9,6 +9,7 @@ import structlog
 
 from backends import errors
 from backends.answer import Answer
+from backends.embeddings import EmbedRequest
 from backends.parameters import resolve
 from backends.protocol import Backend, ServedModel
 from backends.request import Request
@@ -16,22 +17,21 @@ from proxy.compare.case import Case
 from proxy.compare.examine import examine
 from proxy.compare.finding import add_prompts, lay_out
 from proxy.config.settings import NO_REFERENCE, Route
-from proxy.evidence import Check, Evidence
+from proxy.evidence import Check, Evidence, TrafficClass
 from proxy.messages import Exchange, Reason, Result
 from proxy.shadow.comparing import Shadow
-from proxy.shadow.embedding import compare_embeddings
+from proxy.shadow.embedding import Embedding
 from proxy.shadow.generating import per_token
-from proxy.shadow.matching import match_model
+from proxy.shadow.matching import match_adapter, match_model
 from proxy.shadow.primary import Primary
 from proxy.shadow.prompts import find_prompts
-from proxy.shadow.reading import read_answer, read_embeddings, read_request
+from proxy.shadow.reading import read_answer, read_embed_request, read_embeddings, read_request
 from proxy.shadow.reference import Reference
+from proxy.shadow.selftest import is_doubtful
 from proxy.shadow.shelf import Shelf
 from proxy.shadow.skip import Skip
 
 MAX_ID_LENGTH = 200
-# A divergence that makes it worth testing the reference again.
-DOUBTFUL = {Check.GAP: 0.03, Check.LOGPROBS: 0.03, Check.SAMPLER: 1.0}
 
 _FAILURES: dict[type[errors.BackendError], Reason] = {
     errors.Unreachable: Reason.UNREACHABLE,
@@ -95,22 +95,21 @@ class Pipeline:
             if self.reference:
                 self.reference.contact.forget()
             await fill(result, exchange)
+        except errors.RateLimited as refusal:
+            if refusal.retry_after is None:
+                raise
+            await fill(result, exchange)  # Its next turn comes after that time.
 
     async def _fill_embeddings(self, result: Result, exchange: Exchange) -> None:
-        request, served = read_embeddings(exchange)
-        self.primary.overhear(request.model, exchange.replica)
-        if request.unmodelled:
-            result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="unmodelled")
-            raise Skip(Reason.UNSUPPORTED_PARAMETER)
+        request = read_embed_request(exchange)
+        self._accept(result, exchange, request)
+        served = read_embeddings(exchange)
         primary = await self.primary.backend("")
-        match = await self._match(request.model, primary)
+        backend, model = await self._match(request.model, "", primary)
         assert self.reference
-        # Should the reference turn out unable, this is what the verdict knows it has not seen.
-        result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="embedding")
+        result.evidence = _bare_evidence(exchange, "embedding")
         async with self.reference.turn():
-            result.evidence = await compare_embeddings(
-                result, exchange, request, served, self.reference, match
-            )
+            await Embedding(exchange, request, served, backend, model).fill(result, self.reference)
         result.evidence.build = primary.dialect.build("")
 
     async def _fill(self, result: Result, exchange: Exchange) -> None:
@@ -118,22 +117,27 @@ class Pipeline:
         answer = read_answer(exchange, request)
         result.completion_id = answer.id[:MAX_ID_LENGTH]
         result.primary_token_seconds = per_token(exchange.streaming_seconds, answer)
-        self.primary.overhear(request.model, exchange.replica)
         if request.has_side_effects:
             raise Skip(Reason.SIDE_EFFECTS)
-        if request.unmodelled:
-            result.evidence = Evidence(at=exchange.ended_at, replica=exchange.replica, traffic="unmodelled")
-            raise Skip(Reason.UNSUPPORTED_PARAMETER)
+        self._accept(result, exchange, request)
         await self._examine(result, exchange, request, answer)
+
+    def _accept(self, result: Result, exchange: Exchange, request: Request | EmbedRequest) -> None:
+        self.primary.overhear(request.model, exchange.replica)
+        if request.unmodelled:
+            result.evidence = _bare_evidence(exchange, "unmodelled")
+            raise Skip(Reason.UNSUPPORTED_PARAMETER)
 
     async def _examine(self, result: Result, exchange: Exchange, request: Request, answer: Answer) -> None:
         primary = await self.primary.backend(answer.fingerprint)
         obstacle: Exception = Skip(Reason.NO_REFERENCE)
-        backend = model = None
+        adapter, backend, model = primary.adapter_of(request), None, None
         try:
-            backend, model = await self._match(request.model, primary)
+            backend, model = await self._match(request.model, adapter, primary)
         except (Skip, errors.BackendError) as error:
             obstacle = error  # The checks that need no reference still run.
+        if adapter and model and not exchange.model.endswith(f":{adapter}"):
+            result.model = f"{exchange.model}:{adapter}"  # An adapter has a verdict of its own.
 
         case = await self._normalize(request, answer, primary, model)
         prompts = await find_prompts(case, self.primary, primary, quoting=self.quoting)
@@ -154,12 +158,15 @@ class Pipeline:
         async with self.reference.turn():
             await self._ask(result, shadow, self.reference, primary)
 
-    async def _match(self, name: str, primary: Backend) -> tuple[Backend, ServedModel]:
+    async def _match(self, name: str, adapter: str, primary: Backend) -> tuple[Backend, ServedModel]:
         if self.reference is None:
             raise Skip(Reason.NO_REFERENCE)
         backend = await self.reference.contact.backend()
         name = name or self.route.primary.model or ""
-        if model := match_model(name, self.primary.models(primary), backend.models, self.reference.settings):
+        match = match_adapter if adapter else match_model
+        if model := match(
+            adapter or name, self.primary.models(primary), backend.models, self.reference.settings
+        ):
             return backend, model
         raise Skip(Reason.UNKNOWN_MODEL)
 
@@ -193,11 +200,14 @@ class Pipeline:
         if wanted and (again := await self.primary.replay(primary, shadow.case.request)):
             with contextlib.suppress(Skip, errors.BackendError, TimeoutError):
                 await asyncio.wait_for(shadow.add_replay(again), deadline)
-        doubt = any(
-            check in evidence.readings and evidence.readings[check].value > most
-            for check, most in DOUBTFUL.items()
+        evidence.self_test = await shadow.test_reference(
+            reference.tester, doubt=is_doubtful(evidence.readings)
         )
-        evidence.self_test = await shadow.test_reference(reference.tester, doubt=doubt)
+
+
+def _bare_evidence(exchange: Exchange, traffic: TrafficClass) -> Evidence:
+    """So that the verdict knows what it has not seen."""
+    return Evidence(at=exchange.ended_at, replica=exchange.replica, traffic=traffic)
 
 
 def _failed(evidence: Evidence | None) -> dict[str, object]:

@@ -1,8 +1,13 @@
 """Finding out which prompt the primary read."""
 
-from dataclasses import dataclass
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from backends.errors import BadRequest
+from backends.model.files import ModelFiles
+from backends.model.tools import LLAMACPP_TOOLS, VLLM_TOOLS
 from backends.model.vocabulary import Vocabulary
 from backends.protocol import Backend
 from proxy.compare.case import Case
@@ -35,23 +40,34 @@ async def find_prompts(case: Case, primary: Primary, backend: Backend, *, quotin
     """None where the model's files cannot make a prompt of the request."""
     if case.files is None or case.request.media:
         return None
-    try:
-        prompts = case.files.prompt_ids(case.request)
-    except BadRequest:
+    renderings = _renderings(case, case.files)
+    if not (prompts := next(renderings, None)):
         return None
-    own = Prompt(case.request, case.files, prompts[0], case.context, quoting)
     # With several prompts or choices, engines differ in what they count.
     counted = case.answer.usage.prompt_tokens if len(case.answer.choices) == 1 else None
     shown = case.answer.choices[0].prompt_ids
-    if shown is None and len(prompts) == 1 and (counted or primary.is_one_replica):
+    asked = shown is None and len(prompts) == 1 and bool(counted or primary.is_one_replica)
+    if asked:
         rendered = await primary.render(backend, case.request)
         shown = _tokens_of(rendered, case.files.vocabulary) if isinstance(rendered, str) else rendered
-        cut = case.context is not None and shown is not None and len(shown) > case.context
-        if shown and shown != own.tokens and counted and counted != len(shown) and not cut:
-            shown = None
-            if primary.is_one_replica and counted == len(own.tokens):
-                primary.distrust_rendering()
-    return Prompts(own, [shown or prompts[0], *prompts[1:]], own.check(shown, counted), shown)
+    candidates = (each[0] for each in itertools.chain([prompts], renderings))
+    fitting = (each for each in candidates if (each == shown if shown else counted in (None, len(each))))
+    own = Prompt(case.request, case.files, next(fitting, prompts[0]), case.context, quoting)
+    cut = case.context is not None and len(shown or ()) > case.context
+    if asked and shown and shown != own.tokens and counted and counted != len(shown) and not cut:
+        shown = None
+        if primary.is_one_replica and counted == len(own.tokens):
+            primary.distrust_rendering()
+    return Prompts(own, [shown or own.tokens, *prompts[1:]], own.check(shown, counted), shown)
+
+
+def _renderings(case: Case, files: ModelFiles) -> Iterator[list[list[int]]]:
+    """The request's prompts under each layout of its tools, the primary's own first."""
+    request, tools = case.request, case.request.body.get("tools")
+    for layout in (case.dialect.tool_layout, None, VLLM_TOOLS, LLAMACPP_TOOLS) if tools else (None,):
+        laid_out = {"tools": list(map(layout.apply, tools or ()))} if layout else None
+        with contextlib.suppress(BadRequest):
+            yield files.prompt_ids(replace(request, body=request.body | laid_out) if laid_out else request)
 
 
 def _tokens_of(text: str, vocabulary: Vocabulary) -> list[int]:

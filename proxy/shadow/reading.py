@@ -39,14 +39,16 @@ def read_answer(exchange: Exchange, request: Request) -> Answer:
     return answer
 
 
-def read_embeddings(exchange: Exchange) -> tuple[EmbedRequest, Embeddings]:
+def read_embed_request(exchange: Exchange) -> EmbedRequest:
     with _reading(Reason.UNREADABLE_REQUEST):
         request = parse_embed_request(decompress(exchange.request))
     _check_length(each for each in request.inputs if isinstance(each, str))
+    return request
+
+
+def read_embeddings(exchange: Exchange) -> Embeddings:
     with _reading(_unfinished(exchange)):
-        return request, Embeddings([]) if request.unmodelled else parse_embeddings(
-            decompress(exchange.answer)
-        )
+        return parse_embeddings(decompress(exchange.answer))
 
 
 @contextlib.contextmanager

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from backends.errors import TimedOut
+from backends.errors import RateLimited, TimedOut
 from proxy.config.settings import ReferenceSettings
 from proxy.messages import Reason
 from proxy.shadow.breaker import Breaker
@@ -14,6 +15,8 @@ from proxy.shadow.contact import Contact
 from proxy.shadow.experiments import Experiments
 from proxy.shadow.selftest import SelfTester
 from proxy.shadow.skip import Skip
+
+LONGEST_REST_SECONDS = 60
 
 
 @dataclass
@@ -25,19 +28,28 @@ class Reference:
     breaker: Breaker | None = None
     slots: asyncio.Semaphore = field(init=False)
     tokens: Budget = field(init=False)
+    shadows: Budget = field(init=False)
+    _resting_until: float = 0
 
     def __post_init__(self) -> None:
         self.slots = asyncio.Semaphore(self.settings.concurrency)
         self.tokens = Budget(self.settings.tokens_per_minute or UNLIMITED)
+        self.shadows = Budget(self.settings.requests_per_minute or UNLIMITED)
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Raises Skip if the reference is not to be asked now."""
         async with self.slots:
-            if not self.tokens.has_room():
+            while (rest := self._resting_until - time.monotonic()) > 0:  # noqa: ASYNC110  (it may be extended)
+                await asyncio.sleep(rest)
+            if not (self.tokens.has_room() and self.shadows.spend()):
                 raise Skip(Reason.OVER_BUDGET)
-            with self.breaker.attempt() if self.breaker else contextlib.nullcontext():
-                yield
+            try:
+                with self.breaker.attempt() if self.breaker else contextlib.nullcontext():
+                    yield
+            except RateLimited as refusal:
+                self._resting_until = time.monotonic() + min(refusal.retry_after or 0, LONGEST_REST_SECONDS)
+                raise
 
     @contextlib.asynccontextmanager
     async def deadline(self) -> AsyncIterator[None]:

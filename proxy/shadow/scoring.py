@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
+from backends.answer import Choice
 from backends.model.files import ModelFiles
+from backends.model.reply import rebuild_reply
 from backends.protocol import Scorer, ServedModel
 from backends.sampling import Sampling
 from backends.scores import MAX_EXTRA_IDS, ScoreRequest, Scores
@@ -13,6 +16,7 @@ from proxy.compare.case import Case
 from proxy.compare.checks.structure import is_json_prefix, schema_of
 from proxy.compare.expectation import Expectation, Scored, combine
 from proxy.compare.free_text import leaves_text_free, within_strings
+from proxy.compare.rebuilt import believed_length, frame_of, hides_reasoning, within_fields
 from proxy.compare.served import Served, served_tokens
 from proxy.messages import Reason
 from proxy.shadow.budget import Budget
@@ -36,7 +40,12 @@ class Scoring:
     async def choices(self, prompts: list[list[int]]) -> list[Scored]:
         """Raises Skip where the served tokens or their distribution cannot be rebuilt."""
         self._check_scorable()
-        scored = [await self._best_split(served) for served in self._served(prompts)]
+        scored = [
+            await (self._believed if served.verbatim else self._best_split)(served)
+            for served in self._served(prompts)
+        ]
+        if scored and hides_reasoning(scored[0], self.case.answer.choices[0], self.files.vocabulary):
+            raise Skip(Reason.HIDDEN_REASONING)
         if not (judged := [each for each in scored if each.allowed[:, -1].any()]):
             raise Skip(Reason.UNSUPPORTED_CONTENT)
         return judged
@@ -52,12 +61,9 @@ class Scoring:
             ScoreRequest(model.name, served.prompt, served.tokens, extra, default_rope, strength)
         )
         if sampling.ignore_eos and not served.exact:
-            served = _first(served, _length_before_plausible_end(scores, files.end_ids))
+            served = served.first(_length_before_plausible_end(scores, files.end_ids))
             scores = scores.first(len(served.tokens))
-        scored = combine(served, scores, (*files.end_ids, *sampling.stop_token_ids))
-        if self.case.request.constrained:
-            return within_strings(scored, schema_of(self.case), files.vocabulary)
-        return scored
+        return self._judged(served, scores)
 
     def expect(self, scored: Scored) -> Expectation:
         return Expectation(scored, self.case.sampling, self.case.chain)
@@ -66,6 +72,13 @@ class Scoring:
         # vLLM cannot score without room to generate one token.
         return len(served.prompt) + len(served.tokens) < (self.model.context or np.inf)
 
+    def _judged(self, served: Served, scores: Scores) -> Scored:
+        case, vocabulary = self.case, self.files.vocabulary
+        scored = combine(served, scores, (*self.files.end_ids, *case.sampling.stop_token_ids))
+        if case.request.constrained:
+            return within_strings(scored, schema_of(case), vocabulary)
+        return within_fields(scored, vocabulary, greedy=case.sampling.greedy) if served.verbatim else scored
+
     def _check_scorable(self) -> None:
         case, sampling = self.case, self.case.sampling
         needs_more = sampling.repetition_penalty != 1 or _promotes(sampling)
@@ -73,9 +86,11 @@ class Scoring:
         # A beam takes a worse token now for better ones later, so its gaps say nothing.
         if (needs_more and not self.scorer.scores_in_full) or masked or sampling.use_beam_search:
             raise Skip(Reason.UNSUPPORTED_PARAMETER)
-        has_ids = all(choice.token_ids for choice in case.answer.choices)
-        if case.request.media or (case.answer.has_reasoning and not has_ids):
+        if case.request.media:
             raise Skip(Reason.UNSUPPORTED_CONTENT)
+        unseen = any(not (choice.token_ids or choice.reasoning) for choice in case.answer.choices)
+        if unseen and case.answer.usage.reasoning_tokens:
+            raise Skip(Reason.HIDDEN_REASONING)
 
     def _served(self, prompts: list[list[int]]) -> list[Served]:
         sampling, choices = self.case.sampling, []
@@ -83,14 +98,34 @@ class Scoring:
             if choice.index // sampling.n >= len(prompts):
                 raise Skip(Reason.UNREADABLE_ANSWER)
             prompt = choice.prompt_ids or prompts[choice.index // sampling.n]
-            served = served_tokens(prompt, choice, sampling, self.files.vocabulary, self.files.end_ids)
+            served = self._tokens_of(choice, prompt)
             if self.model.context and not self.fits_context(served):
                 if (room := self.model.context - len(prompt) - 1) <= 0:
                     raise Skip(Reason.TOO_LARGE)
-                served = _first(served, room)
+                served = served.first(room)
             if served.tokens and prompt:
                 choices.append(served)
         return choices
+
+    def _tokens_of(self, choice: Choice, prompt: list[int]) -> Served:
+        request, files, reply = self.case.request, self.files, None
+        if (choice.reasoning or choice.tool_calls) and not choice.token_ids:
+            if request.endpoint == "chat" and not request.constrained:
+                reply = rebuild_reply(files, request.body, choice)
+            if reply:
+                choice = msgspec.structs.replace(choice, content=reply.text)
+            elif choice.reasoning:
+                raise Skip(Reason.UNSUPPORTED_CONTENT)
+        served = served_tokens(prompt, choice, self.case.sampling, files.vocabulary, files.end_ids)
+        return replace(served, verbatim=reply.verbatim) if reply else served
+
+    async def _believed(self, rebuilt: Served) -> Scored:
+        """As far as the reference would have written the same frame."""
+        whole = await self._best_split(replace(rebuilt, verbatim=()))
+        served = replace(whole.served, verbatim=rebuilt.verbatim)
+        if not (count := believed_length(self.expect(whole), frame_of(served, self.files.vocabulary))):
+            raise Skip(Reason.UNSUPPORTED_CONTENT)
+        return self._judged(served.first(count), whole.scores.first(count))
 
     async def _best_split(self, served: Served) -> Scored:
         scored = await self.score(served)
@@ -132,10 +167,3 @@ def _length_before_plausible_end(scores: Scores, end_ids: tuple[int, ...]) -> in
     if len(plausible) and not plausible[0]:
         raise Skip(Reason.UNSUPPORTED_PARAMETER)
     return int(plausible[0]) if len(plausible) else len(ends)
-
-
-def _first(served: Served, count: int) -> Served:
-    if count >= len(served.tokens):
-        return served
-    tokens, reported = served.tokens[:count], served.reported[:count]
-    return replace(served, tokens=tokens, reported=reported, assumed_end=False, trimmed=True)

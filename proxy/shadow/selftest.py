@@ -16,16 +16,22 @@ from backends.request import parse_request
 from backends.sampling import Sampling
 from backends.scores import ScoreRequest
 from proxy.compare.checks.reference import generation_problem, scoring_problem
-from proxy.evidence import SelfTest
+from proxy.evidence import Check, Readings, SelfTest
 
 ROUTINE_SECONDS = 600
 # After a failure, and when an answer fits badly: the reference may have broken since its last test.
 DOUBT_SECONDS = 20
 DEADLINE_SECONDS = 60
 MAX_MODELS = 64
+_DOUBTFUL = {Check.GAP: 0.03, Check.LOGPROBS: 0.03, Check.SAMPLER: 1.0, Check.COSINE: 0.005, Check.VECTORS: 0}
 
 _SENTENCE = " The old ferry leaves the harbour at nine, and it comes back before the sun goes down."
 _QUESTION = [{"role": "user", "content": "Name a colour, an animal and a river."}]
+
+
+def is_doubtful(readings: Readings) -> bool:
+    """Whether a divergence makes it worth testing the reference again."""
+    return any(readings[check].value > most for check, most in _DOUBTFUL.items() if check in readings)
 
 
 class SelfTester:

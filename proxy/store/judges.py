@@ -33,7 +33,7 @@ class Snapshot:
 def snapshot(pair: int, names: tuple[str, str], judge: Judge, saved: int) -> Snapshot:
     """`saved` is how many of its records, ever, the store has had."""
     memory, records = judge.memory, judge.records
-    # `seen` is large, and holds hashes that would mean nothing to another worker process.
+    # `seen` is large, and holds hashes that would mean nothing under another salt.
     data = msgpack.encode(
         replace(memory, watch=replace(memory.watch, seen={})), enc_hook=methodcaller("tolist")
     )

@@ -21,7 +21,7 @@ MEASURES = {
     Check.COSINE: ("cosine_distance", "embeddings"),
 }
 # A reference may answer these anew, and so compare them, and still measure nothing.
-_ONLY_GENERATED = ("reasoning", "tool", "beam")
+_TO_BE_MEASURED = ("greedy", "reasoning", "tool", "beam")
 _ALSO_VERIFIABLE = {
     "prompts": {Check.TEMPLATE, Check.PROMPT_LENGTH},
     "stop strings": {Check.STOP_STRING},
@@ -79,7 +79,7 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
 
 
 def _is_missed(record: Record) -> bool:
-    if record.evidence.traffic in _ONLY_GENERATED:
+    if record.evidence.traffic in _TO_BE_MEASURED:
         return MEASURES.keys().isdisjoint(record.readings)
     return not record.compared and Check.FORMAT not in record.readings
 

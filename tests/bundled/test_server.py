@@ -1,11 +1,15 @@
 """The bundled engine as the official client sees it."""
 
+import json
+
 import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.bundled.text import TextStream
+from backends.events import event_data
+from tests.support.openapi import validate
 from tests.support.running import CHAT, SMOL, chat
 
 QUESTION = {"model": SMOL, "messages": [{"role": "user", "content": "What is the capital of France?"}]}
@@ -84,3 +88,25 @@ def test_text_comes_out_whole_up_to_the_stop_string_however_tokens_cut_it(text, 
         if not stream.stopped:
             sent += stream.add(data[at : at + size], last=at + size >= len(data))
     assert sent == (text.split(stop[0])[0] if stop else text)
+
+
+@pytest.mark.parametrize("logprobs", [False, True])
+def test_replies_are_what_openais_description_says(smol, logprobs):
+    asked = QUESTION | {"max_tokens": 3, "n": 2} | ({"logprobs": True, "top_logprobs": 2} if logprobs else {})
+    streaming = {"stream": True, "stream_options": {"include_usage": True}}
+    legacy = {"prompt": ["a", "b"], "max_tokens": 2, "logprobs": 2 if logprobs else None}
+
+    def chunks(path, body):
+        return map(json.loads, [*event_data(smol.http.post(path, json=body | streaming).content)][:-1])
+
+    validate("CreateChatCompletionResponse", smol.http.post(CHAT, json=asked).json())
+    for chunk in chunks(CHAT, asked):
+        validate("CreateChatCompletionStreamResponse", chunk)
+    validate("CreateCompletionResponse", smol.http.post("/v1/completions", json=legacy).json())
+    for chunk in chunks("/v1/completions", legacy):
+        for choice in chunk["choices"]:  # The description forgets that a stream has none until its end.
+            choice["finish_reason"] = choice["finish_reason"] or "length"
+        validate("CreateCompletionResponse", chunk)
+    validate("ListModelsResponse", smol.http.get("/v1/models").json())
+    validate("Model", smol.http.get(f"/v1/models/{SMOL}").json())
+    validate("ErrorResponse", smol.http.post(CHAT, json={}).json())

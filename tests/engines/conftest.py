@@ -1,15 +1,6 @@
-import contextlib
-
 import pytest
 
-from benchmarks.detection.rig import Rig
 from tests.engines import programs
-
-
-@pytest.fixture(scope="session")
-def engines():
-    with contextlib.ExitStack() as stack:
-        yield Rig(stack)
 
 
 @pytest.fixture

@@ -6,16 +6,21 @@ import os
 import signal
 import subprocess
 import tempfile
+from importlib import resources
 from pathlib import Path
 
 import httpx
 
 from proxy.launch.ports import LOOPBACK, free_port
-from tests.support.running import SMOL, until
+from tests.support.running import DRIFTLINE, SMOL, until
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "driftline-engines"
 PROMTOOL = HOME / "prometheus/usr/bin/promtool"
 COMPOSE = HOME / "compose/bin/docker-compose"
+HELM = HOME / "helm/bin/helm"
+LIBRARIES = HOME / "libraries/bin/python"
+# neural-speed takes neither the 135M model's 30 layers nor an output layer that is tied to the embedding.
+SMOL_360M, UNTIED = "HuggingFaceTB/SmolLM2-360M-Instruct", HOME / "untied-F32.gguf"
 VLLM_ENVIRONMENT = {
     "PATH": f"{HOME / 'vllm/bin'}{os.pathsep}{os.environ['PATH']}",
     "VLLM_CPU_KVCACHE_SPACE": "2",
@@ -88,6 +93,23 @@ def ollama(*modelfile):
             create = [program, "create", "smol", "-f", Path(folder, "Modelfile")]
             subprocess.run(create, env=os.environ | environment, check=True, capture_output=True)
             yield url
+
+
+def bundled(model):
+    port = free_port()
+    return server([DRIFTLINE, "engine", model, "--port", port, "--device", "cpu"], port, "/health")
+
+
+def transformers_serve():
+    port, program = free_port(), Path(DRIFTLINE).with_name("transformers")
+    command = [program, "serve", SMOL, "--host", LOOPBACK, "--port", port, "--dtype", "float32"]
+    return server([*command, "--device", "cpu"], port, "/health")
+
+
+def neural_speed(*flags):
+    port, bridge = free_port(), resources.files("backends") / "bridge.py"
+    command = [LIBRARIES, "-I", bridge, "neural-speed", SMOL_360M, "--port", port, "--weights", UNTIED]
+    return server([*command, *flags], port, "/v1/models")
 
 
 class Prometheus:

@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from tests.support import traffic
+from tests.support.openapi import validate
 from tests.support.running import Command
 
 pytestmark = pytest.mark.engines
@@ -67,3 +68,10 @@ def test_the_bundled_engine_pools_as_the_model_says(l6):
     assert reply.data[0].embedding == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
     assert short == pytest.approx(mean[:8] / np.linalg.norm(mean[:8]), abs=1e-4)
     assert reply.usage.prompt_tokens == tokens.input_ids.numel() + 256
+
+
+def test_the_reply_is_what_openais_description_says(l6):
+    reply = client_of(l6).embeddings.with_raw_response.create(
+        model=L6, input=["a", "b"], encoding_format="float"
+    )
+    validate("CreateEmbeddingResponse", reply.http_response.json())

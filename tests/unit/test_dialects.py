@@ -8,10 +8,11 @@ from backends.engines.ollama import Ollama
 from backends.engines.openai import OpenAIServer
 from backends.engines.vllm import Vllm
 from backends.errors import NotHonoured
-from backends.lookup import dialect_of
+from backends.lookup import ENGINES, dialect_of
 from backends.parameters import Parameter, intended, resolve
 from backends.protocol import GenerateRequest, ServedModel
 from backends.request import parse_request
+from backends.spec import Remote, parse_spec
 from proxy.config.settings import ReferenceSettings
 from proxy.shadow.matching import match_model
 from tests.support.running import chat
@@ -135,3 +136,22 @@ def test_ollama_is_asked_natively_with_every_option():
     body = spelled(Ollama, LlamaCpp, top_k=5, repeat_penalty=1.2, max_tokens=9)
     expected = {"top_k": 5, "min_p": 0, "top_p": 1, "repeat_penalty": 1.2, "num_predict": 9, "temperature": 1}
     assert expected.items() <= body["options"].items()
+
+
+def test_what_an_engine_makes_of_the_openai_penalties_is_reported():
+    def effective(engine, **fields):
+        rows = rows_of(ENGINES[engine].dialect, **fields)
+        return {name: row.effective for name, row in rows.items() if row.differs}
+
+    assert effective("tgi", presence_penalty=0) == {"repetition_penalty": 2}
+    assert effective("tgi", temperature=0, top_p=0.9) == {"temperature": 1}
+    assert effective("tgi", temperature=0.7, top_p=0.9) == {}
+    assert effective("transformers-serve", frequency_penalty=0.5) == {
+        "frequency_penalty": 0,
+        "repetition_penalty": 1.5,
+    }
+
+
+@pytest.mark.parametrize("written", ["TensorRT-LLM", "tensorrt_llm", "tensorrtllm"])
+def test_an_engines_name_may_be_spelled_as_people_do(written):
+    assert parse_spec(f"{written}=http://gpu:8000/v1") == Remote("http://gpu:8000", "tensorrt-llm")

@@ -83,13 +83,26 @@ def test_promise_8_a_call_that_needs_the_servers_state_has_side_effects(fields):
     [
         {"truncation": "auto"},
         {"max_completion_tokens": 5},
-        {"tools": [{"type": "function", "name": "f"}]},
-        {"input": [USER, {"type": "function_call_output", "call_id": "0", "output": "4"}]},
+        {"tools": [{"type": "custom", "name": "f"}]},
+        {"input": [USER, {"type": "reasoning", "summary": [], "encrypted_content": "x"}]},
         {"input": [USER, {"role": "assistant", "content": "Well,", "status": "incomplete"}]},
     ],
 )
 def test_a_call_that_engines_treat_differently_is_not_compared(fields):
     assert as_chat(**fields).unmodelled
+
+
+def test_the_items_of_one_turn_with_tools_become_one_message():
+    thought = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Add."}]}
+    calls = [{"type": "function_call", "call_id": each, "name": "add", "arguments": "{}"} for each in "ab"]
+    output = {"type": "function_call_output", "call_id": "a", "output": "4"}
+    tool = {"type": "function", "name": "add"}
+    request = as_chat(input=[USER, thought, *calls, output], tools=[tool], tool_choice=tool)
+    _, turn, result = request.body["messages"]
+    assert (turn["reasoning"], [call["id"] for call in turn["tool_calls"]]) == ("Add.", ["a", "b"])
+    assert result == {"role": "tool", "tool_call_id": "a", "content": "4"}
+    nested = {"type": "function", "function": {"name": "add"}}
+    assert (request.shaping, request.unmodelled) == ({"tools": [nested], "tool_choice": nested}, [])
 
 
 def test_the_defaults_spelled_out_change_nothing():

@@ -78,7 +78,7 @@ def _check_ending(scored: Scored, is_end: Mask, case: Case) -> tuple[Readings, F
     first = min(_first_possible_end(scored, is_end, sampling), len(ends) - ended)
     if first == len(ends):
         return {}, ends
-    masses = Expectation(scored.rows(first, len(ends)), sampling, case.chain).masses
+    masses = Expectation(scored.rows(first, len(ends)).unrestricted(), sampling, case.chain).masses
     ends[first:] = np.vecdot(masses, is_end[first:])
     readings: Readings = {}
     if ended and case.files:

@@ -87,6 +87,9 @@ class Recorded:
         recorded, steady = self._entries[_key(request)]
         return Reading(_opening(answer) != _opening(recorded)) if steady else None
 
+    def adapter_of(self, request: Request) -> str:
+        return ""
+
     async def generate(self, ask: GenerateRequest) -> Generation:
         return Generation(self._entries[_key(ask.request)][0], None, 0.0)
 

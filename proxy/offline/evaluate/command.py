@@ -46,7 +46,7 @@ def evaluate(
     sittings = list(map(Sitting, _names(backends)))
 
     def answered() -> None:
-        counts = ", ".join(str(len(each.likelihoods)) for each in sittings if not each.unable)
+        counts = ", ".join(str(len(each.answers)) for each in sittings if not each.unable)
         terminal.progress(f"Answered {counts} of {len(exam.questions)} questions")
 
     async def work() -> None:
@@ -123,8 +123,9 @@ def _document(results: Results) -> Section:
 
 def _row(score: Score) -> list[Line]:
     def share(value: float | None, bounds: tuple[float, float] | None) -> Line:
-        low, high = bounds or (0, 1)
-        return [Run(f"{value:.1%}", "strong"), Run(f" ({low:.1%} to {high:.1%})", "dim")]
+        if bounds is None:
+            return [Run("it chooses itself", "dim")]
+        return [Run(f"{value:.1%}", "strong"), Run(f" ({bounds[0]:.1%} to {bounds[1]:.1%})", "dim")]
 
     accuracies = share(score.accuracy, score.interval), share(score.accuracy_summed, score.interval_summed)
     return [score.name, *accuracies, str(score.num_requests), f"{score.latency:.1f}"]

@@ -17,7 +17,7 @@ class Score(Struct):
     latency: float | None = None
     """Seconds for all of them."""
     accuracy: float | None = None
-    """By log-likelihood a character."""
+    """By log-likelihood a character, or by a library's own choice."""
     interval: tuple[float, float] | None = None
     accuracy_summed: float | None = None
     interval_summed: tuple[float, float] | None = None
@@ -33,7 +33,7 @@ class Agreement(Struct):
     only_first_right: int
     only_second_right: int
     p_value: float
-    largest_difference: float
+    largest_difference: float | None
     """In an ending's log-likelihood."""
 
 
@@ -67,22 +67,24 @@ def results_of(task: str, exam: Exam, sittings: Sequence[Sitting], *, interrupte
 
 
 def _score(exam: Exam, sitting: Sitting) -> Score:
-    score, total = Score(sitting.name, sitting.unable or sitting.error), len(sitting.likelihoods)
+    score, total = Score(sitting.name, sitting.unable or sitting.error), len(sitting.answers)
     if score.error or not total:
         return score
     score.num_requests, score.latency = total, round(sitting.seconds, 3)
-    score.loglikelihoods = [sitting.likelihoods.get(at) for at in range(len(exam.questions))]
+    answers = [sitting.answers.get(at) for at in range(len(exam.questions))]
+    score.loglikelihoods = [each if isinstance(each, list) else None for each in answers]
 
     def marked(*, normalized: bool) -> tuple[list[int | None], float, tuple[float, float]]:
-        pairs = list(zip(score.loglikelihoods, exam.questions, strict=True))
         chosen = [
-            choose(values, each.endings, normalized=normalized) if values else None for values, each in pairs
+            choose(answer, each.endings, normalized=normalized) if isinstance(answer, list) else answer
+            for answer, each in zip(answers, exam.questions, strict=True)
         ]
         right = sum(choice == each.label for choice, each in zip(chosen, exam.questions, strict=True))
         return chosen, right / total, interval(right, total)
 
     score.predictions, score.accuracy, score.interval = marked(normalized=True)
-    score.predictions_summed, score.accuracy_summed, score.interval_summed = marked(normalized=False)
+    if any(score.loglikelihoods):
+        score.predictions_summed, score.accuracy_summed, score.interval_summed = marked(normalized=False)
     return score
 
 
@@ -103,6 +105,7 @@ def _agreement(first: Score, second: Score, labels: Sequence[int]) -> Agreement 
         only_second_right=only_second,
         p_value=paired_p_value(only_first, only_second),
         largest_difference=max(
-            abs(a - b) for one, other in values if one and other for a, b in zip(one, other, strict=True)
+            (abs(a - b) for one, other in values if one and other for a, b in zip(one, other, strict=True)),
+            default=None,
         ),
     )

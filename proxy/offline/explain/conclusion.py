@@ -18,7 +18,8 @@ from proxy.verdict.verdict import State
 BEAM_NATS = 0.15
 _BECAUSE = {
     Reason.UNSUPPORTED_PARAMETER: "the reference cannot follow one of the request's parameters",
-    Reason.UNSUPPORTED_CONTENT: "the reference cannot read media, parsed reasoning or tool calls",
+    Reason.UNSUPPORTED_CONTENT: "the reference cannot read its media, or rebuild its reasoning or tool calls",
+    Reason.HIDDEN_REASONING: "the model reasons here, and the answer leaves that out",
     Reason.TOO_LARGE: "the prompt does not fit the reference's context",
     Reason.UNKNOWN_MODEL: "the reference has no such model",
     Reason.REJECTED: "the reference refuses the request",

@@ -6,6 +6,7 @@ They need old dependencies, so this runs in an interpreter of their own, and imp
 from __future__ import annotations
 
 import argparse
+import asyncio
 import json
 import os
 import random
@@ -45,10 +46,12 @@ def with_guidance(options: argparse.Namespace) -> Routes:
 def with_lmql(options: argparse.Namespace) -> Routes:
     import lmql
 
-    model = lmql.model(f"local:{options.model}")
+    # Its link to the model belongs to the event loop that first used it.
+    model, loop = lmql.model(f"local:{options.model}"), asyncio.new_event_loop()
 
     def choose(body: Json) -> Json:
-        return {"choice": body["endings"].index(model.score_sync(body["context"], body["endings"]).argmax())}
+        scored = loop.run_until_complete(model.score(body["context"], body["endings"]))
+        return {"choice": body["endings"].index(scored.argmax())}
 
     choose({"context": "It is", "endings": [" day", " night"]})  # It loads the model on first use.
     return {"/choose": choose}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from backends.errors import NotHonoured
-from backends.model.tools import ToolLayout
+from backends.model.tools import ToolLayout, as_sent
 from backends.request import Json, Request
 from backends.sampling import Chain, Sampling
 
@@ -33,7 +33,7 @@ class Dialect:
     """Fields that it accepts from a client and does nothing with."""
     twists: Callable[[Request], Json] = lambda _: {}
     """The parameters that it makes something else of than a request says, with the values that it uses."""
-    tool_layout: ToolLayout | None = None
+    tool_layout: ToolLayout = as_sent
     raw_logprobs: bool = True
     """Those that it reports are from before any penalty."""
     seed_repeats_ranks: bool = True

@@ -11,7 +11,7 @@ from backends.description import Description
 from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_PARAMETERS, STANDARD_SHAPING, OpenAIServer
 from backends.errors import BackendError, BadAnswer, NotHonoured
-from backends.model.tools import LLAMACPP_TOOLS
+from backends.model.tools import as_llamacpp
 from backends.parameters import DRAW
 from backends.protocol import GenerateRequest, ServedModel
 from backends.request import Json, Request, read_sampling
@@ -61,7 +61,7 @@ class LlamaCpp(OpenAIServer):
         ignores=frozenset(
             {"repetition_penalty", "min_tokens", "stop_token_ids", "eos_token_id", "use_beam_search"}
         ),
-        tool_layout=LLAMACPP_TOOLS,
+        tool_layout=as_llamacpp,
         takes_any_name=True,
         owned_by="llamacpp",
         fingerprint=r"(b\d+-[0-9a-f]+)",

@@ -5,6 +5,7 @@ import msgspec
 from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_PARAMETERS, STANDARD_SHAPING, OpenAIServer
 from backends.engines.vllm import tokenize
+from backends.model.tools import as_sglang
 from backends.protocol import ServedModel
 from backends.request import Json, Request
 from backends.sampling import SGLANG_CHAIN, Count
@@ -33,6 +34,7 @@ class SGLang(OpenAIServer):
         off={"top_k": -1},
         chain=SGLANG_CHAIN,
         ignores=frozenset({"repeat_penalty", "n_predict", "eos_token_id", "use_beam_search"}),
+        tool_layout=as_sglang,
         raw_logprobs=False,
         owned_by="sglang",
     )

@@ -10,7 +10,7 @@ from backends.dialect import Dialect
 from backends.engines.openai import STANDARD_SHAPING, OpenAIServer
 from backends.errors import BadAnswer
 from backends.model.template import TEMPLATE_FIELDS, template_arguments
-from backends.model.tools import VLLM_TOOLS
+from backends.model.tools import as_vllm
 from backends.request import PATHS, Json, Request
 from backends.sampling import Count, Sampling
 from backends.scores import ScoreRequest, Scores
@@ -49,7 +49,7 @@ class Vllm(OpenAIServer):
         parameters=frozenset(Sampling.__struct_fields__),
         shaping=STANDARD_SHAPING | TEMPLATE_FIELDS | {"structured_outputs"},
         ignores=frozenset({"repeat_penalty", "n_predict", "eos_token_id"}),
-        tool_layout=VLLM_TOOLS,
+        tool_layout=as_vllm,
         seed_repeats_ranks=False,  # It draws noise for every token of the vocabulary.
         owned_by="vllm",
         fingerprint=r"vllm-([^-]*).*",

@@ -1,5 +1,6 @@
 """The text that a model wrote, rebuilt through its chat template from the fields that a parser made of it."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from backends.answer import Choice
 from backends.errors import BadRequest
 from backends.model.files import ModelFiles
 from backends.model.template import parsed_arguments
-from backends.request import Json
+from backends.request import MAX_DEPTH, Json
 
 _OPENER, _CLOSER = "<think>", "</think>"
 # JSON has other spellings for the rest, and a parser may have chosen another.
 _UNESCAPED = re.compile(r"[ !#-\[\]-~]+")
+# What is verbatim goes through the template between two of these, by which it is found again.
+_MARK, _NUMBER = "~@dl@~", "~@dn@~"
+_QUOTED_NUMBER = re.compile(rf"""(["']?){_NUMBER}(-?\d+){_NUMBER}\1""")
 
 
 @dataclass(frozen=True)
@@ -25,20 +29,12 @@ class Reply:
 
 def rebuild_reply(files: ModelFiles, body: Json, choice: Choice) -> Reply | None:
     """None where the template cannot say how the model writes such an answer."""
-    reasoning = choice.reasoning.strip()
+    reasoning = _marked(choice.reasoning.strip()) if choice.reasoning else ""
     content = choice.content.lstrip() if reasoning else choice.content
-    content = content.rstrip() if choice.tool_calls else content
-    arguments = [parsed_arguments(call.arguments) for call in choice.tool_calls]
-    calls = [
-        # Mistral's templates insist on an id of nine characters.
-        {
-            "id": f"call{at:05}",
-            "type": "function",
-            "function": {"name": call.name, "arguments": arguments[at]},
-        }
-        for at, call in enumerate(choice.tool_calls)
-    ]
-    message = {"role": "assistant", "content": content, "tool_calls": calls}
+    # Beside a call, the text may really have come after it. So its first word must be believed like a frame.
+    opening, space, rest = content.rstrip().partition(" ") if choice.tool_calls else ("", "", content)
+    content = opening + (_marked(space + rest) if rest else "")
+    message = {"role": "assistant", "content": content, "tool_calls": [*_calls(body, choice)]}
     thought = {"reasoning": reasoning, "thinking": reasoning} if reasoning else {}
     try:
         prompt = files.render(body)
@@ -47,18 +43,11 @@ def rebuild_reply(files: ModelFiles, body: Json, choice: Choice) -> Reply | None
     except BadRequest:
         return None
     if whole.startswith(prompt) and reasoning in (text := whole.removeprefix(prompt)):
-        text = _before_its_end(text, files)
-    elif reasoning:  # Many templates drop reasoning, and nearly all such models mark it so.
-        text = f"{_OPENER}\n" * (not opens_reasoning(prompt)) + f"{reasoning}\n{_CLOSER}\n\n{content}"
-    else:
-        return None
-    fields = [reasoning, content]
-    for call, values in zip(choice.tool_calls, arguments, strict=True):
-        fields += [call.name, *(_scalars(values) if isinstance(values, dict) else ())]
-    ranges = tuple(_find_in_order(text.encode(), fields))
-    if not ranges:
-        return None
-    return Reply(text if calls else text.encode()[: ranges[-1][1]].decode(), ranges)
+        return _unmarked(_before_its_end(text, files), closed=bool(choice.tool_calls))
+    if reasoning:  # Many templates drop reasoning, and nearly all such models mark it so.
+        opener = "" if opens_reasoning(prompt) else f"{_OPENER}\n"
+        return _unmarked(f"{opener}{reasoning}\n{_CLOSER}\n\n{content}", closed=False)
+    return None
 
 
 def opens_reasoning(prompt: str) -> bool:
@@ -75,21 +64,43 @@ def _before_its_end(text: str, files: ModelFiles) -> str:
     return text
 
 
-def _scalars(value: Any) -> Iterator[str]:
-    """Keys may have been sorted, and other numbers and truth values respelled."""
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(inner)
-    elif isinstance(value, str):
-        yield from _UNESCAPED.findall(value)
-    elif type(value) is int:
-        yield str(value)
+def _calls(body: Json, choice: Choice) -> Iterator[Json]:
+    functions = (tool.get("function") for tool in body.get("tools", ()))
+    # Then a grammar may have forced any value.
+    strict = any(isinstance(each, dict) and each.get("strict") for each in functions)
+    for at, call in enumerate(choice.tool_calls):
+        arguments = parsed_arguments(call.arguments)
+        if isinstance(arguments, dict) and not strict:
+            arguments = _with_values_marked(arguments)
+        function = {"name": _marked(call.name), "arguments": arguments}
+        yield {
+            "id": f"call{at:05}",
+            "type": "function",
+            "function": function,
+        }  # Mistral's needs nine characters.
 
 
-def _find_in_order(text: bytes, fields: list[str]) -> Iterator[tuple[int, int]]:
-    end = 0
-    for field in (each.encode() for each in fields if each):
-        if (start := text.find(field, end)) < 0:
-            return
-        end = start + len(field)
-        yield start, end
+def _with_values_marked(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """Not keys, which may have been sorted, nor other numbers and truth values, which have several spellings."""
+    if isinstance(value, dict) and depth:
+        return {key: _with_values_marked(inner, depth - 1) for key, inner in value.items()}
+    if isinstance(value, list) and depth:
+        return [_with_values_marked(inner, depth - 1) for inner in value]
+    if isinstance(value, str):
+        return _UNESCAPED.sub(lambda run: _marked(run[0]), value)
+    return f"{_NUMBER}{value}{_NUMBER}" if type(value) is int else value
+
+
+def _marked(text: str) -> str:
+    return f"{_MARK}{text}{_MARK}"
+
+
+def _unmarked(text: str, *, closed: bool) -> Reply | None:
+    """Unless it is `closed`, it ends with its last field."""
+    text = _QUOTED_NUMBER.sub(lambda number: _marked(number[2]), text)
+    parts = [part.encode(errors="replace") for part in text.split(_MARK)]
+    ends = list(itertools.accumulate(map(len, parts)))
+    ranges = tuple((start, end) for start, end in zip(ends[::2], ends[1::2], strict=False) if start < end)
+    if not ranges or not len(parts) % 2:
+        return None
+    return Reply(b"".join(parts)[: None if closed else ranges[-1][1]].decode(), ranges)

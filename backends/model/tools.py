@@ -1,22 +1,54 @@
-"""How engines lay out a tool's definition before a template prints it. No layout is a fault."""
+"""How engines lay out a request's tools before a template prints them. No layout is a fault."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 from backends.request import Json, without_nulls
 
-
-class ToolLayout(NamedTuple):
-    always: Json
-    """The fields in their order, each with its value where a client leaves it out."""
-    if_given: tuple[str, ...] = ()
-
-    def apply(self, tool: Json) -> Json:
-        if not isinstance(function := tool.get("function"), dict):
-            return tool
-        kept = {name: value for name, value in without_nulls(function).items() if name in self.always}
-        extra = without_nulls({name: function.get(name) for name in self.if_given})
-        return {"type": "function", "function": self.always | kept | extra}
+ToolLayout = Callable[[Json], list[Json]]
+"""From a request's body."""
 
 
-VLLM_TOOLS = ToolLayout({"name": "", "description": None, "parameters": None}, ("strict",))
-LLAMACPP_TOOLS = ToolLayout({"name": "", "description": "", "parameters": {}})
+def as_sent(body: Json) -> list[Json]:
+    return list(body["tools"])
+
+
+def as_vllm(body: Json) -> list[Json]:
+    always = {"name": "", "description": None, "parameters": None}
+    return _each(body["tools"], lambda given: always | _among(given, *always, "strict"))
+
+
+def as_llamacpp(body: Json) -> list[Json]:
+    always = {"name": "", "description": "", "parameters": {}}
+    return _each(body["tools"], lambda given: always | _among(given, *always))
+
+
+def as_sglang(body: Json) -> list[Json]:
+    """It prints only the tools that `tool_choice` leaves."""
+    choice, tools = body.get("tool_choice"), body["tools"]
+    if isinstance(choice, dict):
+        tools = [tool for tool in tools if _name(tool) == _name(choice)]
+    return _each([] if choice == "none" else tools, _with_nulls_last)
+
+
+LAYOUTS: tuple[ToolLayout, ...] = (as_sent, as_vllm, as_llamacpp, as_sglang)
+
+
+def _each(tools: list[Json], lay_out: Callable[[Json], Json]) -> list[Json]:
+    return [
+        {"type": "function", "function": lay_out(function)}
+        if isinstance(function := tool.get("function"), dict)
+        else tool
+        for tool in tools
+    ]
+
+
+def _among(fields: Json, *names: str) -> Json:
+    return without_nulls({name: fields.get(name) for name in names})
+
+
+def _with_nulls_last(given: Json) -> Json:
+    return given | {name: None for name in ("description", "parameters") if name not in given}
+
+
+def _name(tool: Json) -> object:
+    return function.get("name") if isinstance(function := tool.get("function"), dict) else None

@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 from backends.answer import Choice
+from backends.model.files import ModelFiles
 from backends.model.reply import closes_reasoning, opens_reasoning
 from backends.model.vocabulary import Vocabulary
 from proxy.compare.expectation import Expectation, Mask, Scored
@@ -42,12 +43,16 @@ def within_fields(scored: Scored, vocabulary: Vocabulary, *, greedy: bool) -> Sc
     return scored.restricted(allowed, ~frame_of(scored.served, vocabulary))
 
 
-def hides_reasoning(scored: Scored, choice: Choice, vocabulary: Vocabulary) -> bool:
+def hides_reasoning(scored: Scored, choice: Choice, files: ModelFiles) -> bool:
     """Whether the model reasons here, though the answer has no trace of that."""
-    served, scores = scored.served, scored.scores
+    served, scores, vocabulary = scored.served, scored.scores, files.vocabulary
     if served.exact or choice.reasoning or closes_reasoning(choice.content):
         return False
     if opens_reasoning(vocabulary.pieces(served.prompt[-4:]).decode(errors="replace")):
         return True
     best = int(scores.ids[0, scores.logprobs[0].argmax()])
-    return best != served.tokens[0] and bool(_BEGINS_REASONING.fullmatch(vocabulary.piece(best)))
+    if best == served.tokens[0]:
+        return False
+    if vocabulary.piece(best).isspace():  # Some models put a line break before the mark.
+        return any(closes_reasoning(template.source) for template in files.templates.values())
+    return bool(_BEGINS_REASONING.fullmatch(vocabulary.piece(best)))

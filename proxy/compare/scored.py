@@ -35,19 +35,16 @@ def compare_scored(
     if raw:
         # Most engines report the model's own logprobs, some those that they drew from, and some those from
         # just before truncation.
-        views = [expectations]
+        samplers = [sampling]
         if sampling.truncated and not sampling.greedy:
-            whole = untruncated(sampling, sampling.temperature)
-            views.append([Expectation(choice, whole, chain) for choice in choices])
-        drawn = (
-            [
-                pair
-                for choice, view in zip(choices, each, strict=True)
-                for pair in _reported_positions(choice, view.logprobs, vocabulary)
-            ]
-            for each in views
-        )
-        comparison.logprob_divergence = min(map(divergence, (raw, *drawn)))
+            samplers.append(untruncated(sampling, sampling.temperature))
+
+        def drawn(sampler: Sampling) -> Iterator[tuple[Token, Token]]:
+            for choice in reported:
+                view = Expectation(choice.unrestricted(), sampler, chain)
+                yield from _reported_positions(choice, view.logprobs, vocabulary)
+
+        comparison.logprob_divergence = min(map(divergence, (raw, *([*drawn(each)] for each in samplers))))
     if sampling.greedy:
         parted = np.flatnonzero(gaps)
         comparison.gap = float(gaps.mean())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from backends.errors import BadRequest
 from backends.model.files import ModelFiles
-from backends.model.tools import LLAMACPP_TOOLS, VLLM_TOOLS
+from backends.model.tools import LAYOUTS
 from backends.model.vocabulary import Vocabulary
 from backends.protocol import Backend
 from proxy.compare.case import Case
@@ -63,11 +63,11 @@ async def find_prompts(case: Case, primary: Primary, backend: Backend, *, quotin
 
 def _renderings(case: Case, files: ModelFiles) -> Iterator[list[list[int]]]:
     """The request's prompts under each layout of its tools, the primary's own first."""
-    request, tools = case.request, case.request.body.get("tools")
-    for layout in (case.dialect.tool_layout, None, VLLM_TOOLS, LLAMACPP_TOOLS) if tools else (None,):
-        laid_out = {"tools": list(map(layout.apply, tools or ()))} if layout else None
+    body, layouts = case.request.body, dict.fromkeys([case.dialect.tool_layout, *LAYOUTS])
+    laid_out = (replace(case.request, body=body | {"tools": layout(body)}) for layout in layouts)
+    for request in laid_out if body.get("tools") else [case.request]:
         with contextlib.suppress(BadRequest):
-            yield files.prompt_ids(replace(request, body=request.body | laid_out) if laid_out else request)
+            yield files.prompt_ids(request)
 
 
 def _tokens_of(text: str, vocabulary: Vocabulary) -> list[int]:

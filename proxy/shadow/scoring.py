@@ -40,12 +40,7 @@ class Scoring:
     async def choices(self, prompts: list[list[int]]) -> list[Scored]:
         """Raises Skip where the served tokens or their distribution cannot be rebuilt."""
         self._check_scorable()
-        scored = [
-            await (self._believed if served.verbatim else self._best_split)(served)
-            for served in self._served(prompts)
-        ]
-        if scored and hides_reasoning(scored[0], self.case.answer.choices[0], self.files.vocabulary):
-            raise Skip(Reason.HIDDEN_REASONING)
+        scored = [await self._scored(choice, served) for choice, served in self._served(prompts)]
         if not (judged := [each for each in scored if each.allowed[:, -1].any()]):
             raise Skip(Reason.UNSUPPORTED_CONTENT)
         return judged
@@ -92,7 +87,7 @@ class Scoring:
         if unseen and case.answer.usage.reasoning_tokens:
             raise Skip(Reason.HIDDEN_REASONING)
 
-    def _served(self, prompts: list[list[int]]) -> list[Served]:
+    def _served(self, prompts: list[list[int]]) -> list[tuple[Choice, Served]]:
         sampling, choices = self.case.sampling, []
         for choice in self.case.answer.choices:
             if choice.index // sampling.n >= len(prompts):
@@ -104,7 +99,7 @@ class Scoring:
                     raise Skip(Reason.TOO_LARGE)
                 served = served.first(room)
             if served.tokens and prompt:
-                choices.append(served)
+                choices.append((choice, served))
         return choices
 
     def _tokens_of(self, choice: Choice, prompt: list[int]) -> Served:
@@ -113,17 +108,27 @@ class Scoring:
             if request.endpoint == "chat" and not request.constrained:
                 reply = rebuild_reply(files, request.body, choice)
             if reply:
-                choice = msgspec.structs.replace(choice, content=reply.text)
+                # Logprobs that begin with the content, and not with the reasoning, would be misplaced.
+                opening = reply.text.encode()[: reply.verbatim[0][1]]
+                aligned = b"".join(entry.piece for entry in choice.tokens).startswith(opening)
+                choice = msgspec.structs.replace(choice, content=reply.text, tokens=choice.tokens * aligned)
             elif choice.reasoning:
                 raise Skip(Reason.UNSUPPORTED_CONTENT)
         served = served_tokens(prompt, choice, self.case.sampling, files.vocabulary, files.end_ids)
         return replace(served, verbatim=reply.verbatim) if reply else served
 
-    async def _believed(self, rebuilt: Served) -> Scored:
-        """As far as the reference would have written the same frame."""
-        whole = await self._best_split(replace(rebuilt, verbatim=()))
-        served = replace(whole.served, verbatim=rebuilt.verbatim)
-        if not (count := believed_length(self.expect(whole), frame_of(served, self.files.vocabulary))):
+    async def _scored(self, choice: Choice, served: Served) -> Scored:
+        """A rebuilt answer counts as far as the reference would have written the same frame."""
+        whole, vocabulary = await self._best_split(replace(served, verbatim=())), self.files.vocabulary
+        if hides_reasoning(whole, choice, self.files):
+            raise Skip(Reason.HIDDEN_REASONING)
+        if not served.verbatim:
+            return whole
+        served = replace(whole.served, verbatim=served.verbatim)
+        frame = frame_of(served, vocabulary)
+        if served.assumed_end and choice.content.strip():
+            frame[-1] = False  # An end that the model would not have written there is a fault, and no frame.
+        if not (count := believed_length(self.expect(whole), frame)):
             raise Skip(Reason.UNSUPPORTED_CONTENT)
         return self._judged(served.first(count), whole.scores.first(count))
 

@@ -72,6 +72,14 @@ def test_a_hidden_penalty_is_caught(judged):
     assert pair["causes"] == ["sampling"]
 
 
+def test_an_answer_that_is_cut_short_after_its_reasoning_is_caught(judged):
+    def cut(chunks):
+        if (message := messages(chunks)[0]).get("content"):
+            message["content"] = " ".join(message["content"].split()[:2])
+
+    assert judged(24, (0,), stream=False, answer=cut)[0]["causes"] == ["stop"]
+
+
 def test_a_fault_that_is_only_in_the_arguments_is_caught(judged):
     def garble(chunks):
         for call in messages(chunks)[0].get("tool_calls") or ():
@@ -93,8 +101,7 @@ def test_hidden_reasoning_is_not_comparable(judged):
     pair, _ = judged(
         18, (0,), answer=lambda chunks: [each.pop("reasoning", None) for each in messages(chunks)]
     )
-    assert (pair["verdict"], "scored" in pair["reasons"]) == ("inconclusive", False)
-    assert pair["reasons"]["hidden_reasoning"] >= 6
+    assert (pair["verdict"], pair["reasons"]) == ("inconclusive", {"hidden_reasoning": 18})
 
 
 def test_responses_calls_with_tools_are_scored(primary, reference, serve):
@@ -109,6 +116,6 @@ def test_responses_calls_with_tools_are_scored(primary, reference, serve):
         question = [{"role": "user", "content": "Tell me about tides."}]
         output = client.responses.create(input=question, **options).output
         result = {"type": "function_call_output", "call_id": output[-1].call_id, "output": "None found."}
-        list(client.responses.create(input=[*question, *output, result], stream=True, **options))
+        list(client.responses.create(input=[*question, *output, result, *question], stream=True, **options))
     assert proxy.settled(2) == {"scored": 2}
     assert all(each["gap"] < 0.03 and not each["prompt_mismatch"] for each in proxy.comparisons(2))

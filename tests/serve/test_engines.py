@@ -7,7 +7,7 @@ import time
 import pytest
 
 from backends.model.loading import load_model_files
-from backends.model.tools import VLLM_TOOLS
+from backends.model.tools import as_llamacpp, as_sglang, as_vllm
 from backends.request import request_of
 from tests.support import tiny
 from tests.support.running import chat
@@ -52,17 +52,18 @@ def test_an_adapter_is_found_however_it_is_chosen_and_never_replaced_by_the_base
     assert [seen.json["model"] for seen in reference.seen] == [f"{MODEL}:pirate"] * 3
 
 
-@pytest.mark.parametrize(("extra", "failed"), [(0, 0), (1, 1)])
-def test_an_engines_own_layout_of_tools_is_no_fault_of_the_template(scripted, serve, tmp_path, extra, failed):
+@pytest.mark.parametrize(("layout", "extra"), [(as_llamacpp, 0), (as_sglang, 0), (as_vllm, 1000)])
+def test_an_engines_own_layout_of_tools_is_no_fault_of_the_template(scripted, serve, tmp_path, layout, extra):
     folder = tiny.write_files(tmp_path / "model")
     (folder / "chat_template.jinja").write_text("{{ tools | tojson }}" + tiny.TEMPLATE)
     tools = [{"function": {"parameters": {"type": "object"}, "name": "look"}, "type": "function"}]
-    (read,) = load_model_files(str(folder)).prompt_ids(request_of(chat(tools=[VLLM_TOOLS.apply(tools[0])])))
+    asked = chat(tools=tools, tool_choice="none")
+    (read,) = load_model_files(str(folder)).prompt_ids(request_of(chat(tools=layout(asked))))
     answer = json.dumps(whole_answer("Hello") | {"usage": {"prompt_tokens": len(read) + extra}}).encode()
     proxy = serve("--primary", scripted(lambda seen, wire: wire.reply(answer)).url, "--model", folder)
-    proxy.post(chat(tools=tools))
+    proxy.post(asked)
     proxy.settled(1)
     counts = [
         proxy.metric("checks_total", check="prompt_length", result=each) for each in ("passed", "failed")
     ]
-    assert counts == [1 - failed, failed]
+    assert counts == [not extra, bool(extra)]

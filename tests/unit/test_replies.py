@@ -21,9 +21,9 @@ DROPS_REASONING = "{% for m in messages %}{{ m.content }}{% endfor %}{{ opening 
 
 @pytest.fixture
 def rebuilt(smol_files):
-    def rebuild(template, opening="", **fields):
+    def rebuild(template, opening="", body=(), **fields):
         files = replace(smol_files, templates={"default": ChatTemplate(template, {"opening": opening})})
-        reply = rebuild_reply(files, BODY, Choice(**fields))
+        reply = rebuild_reply(files, BODY | dict(body), Choice(**fields))
         return reply and (reply.text, [reply.text.encode()[slice(*each)].decode() for each in reply.verbatim])
 
     return rebuild
@@ -60,6 +60,22 @@ def test_a_call_is_written_in_the_models_own_format(rebuilt):
 def test_a_template_that_drops_reasoning_gets_the_usual_marks(rebuilt, opening, written):
     text, _ = rebuilt(DROPS_REASONING, opening, reasoning="Hm.", content="Yes.")
     assert text == f"{written}Hm.\n</think>\n\nYes."
+
+
+def test_reasoning_that_is_only_space_keeps_its_marks(rebuilt):
+    assert rebuilt(DROPS_REASONING, reasoning="\n\n", content="n") == ("<think>\n\n</think>\n\nn", ["n"])
+
+
+def test_a_value_is_found_where_it_stands_though_its_key_has_it_too(smol_files):
+    files = replace(smol_files, templates={"default": ChatTemplate(TEMPLATE, {})})
+    reply = rebuild_reply(files, BODY, Choice(tool_calls=call(path="path", odd="\ud83d")))
+    assert reply.text[: reply.verbatim[1][0]].endswith('{"path": "')
+
+
+def test_what_a_grammar_may_have_forced_or_a_parser_moved_is_not_verbatim(rebuilt):
+    strict = {"tools": [{"function": {"name": "look", "strict": True}}]}
+    _, verbatim = rebuilt(AS_XML, body=strict, content="Let me see.", tool_calls=call(q="tides"))
+    assert verbatim == [" me see.", "look"]
 
 
 def test_a_template_that_knows_no_calls_rebuilds_none(rebuilt):

@@ -77,6 +77,14 @@ def serve(
     capture: Annotated[
         bool | None, Option("--capture", help="Keep the prompts and answers of findings, for a day.")
     ] = None,
+    role: Annotated[
+        str | None,
+        Option(metavar="relay|worker|monitor", help="Run one part of a fleet. [default: all three]"),
+    ] = None,
+    queue: Annotated[str | None, Option(metavar="redis://HOST", help="Where a fleet's roles meet.")] = None,
+    allow_persistent_queue: Annotated[
+        bool | None, Option("--allow-persistent-queue", help="Use a Redis that may write prompts to disk.")
+    ] = None,
     config: Annotated[Path | None, _CONFIG] = None,
 ) -> None:
     """Relay requests to the primary and shadow them to the references.

@@ -54,6 +54,9 @@ class Reason(StrEnum):
     WORKER_LOST = "worker_lost", "dropped"
     RELAY_LOST = "relay_lost", "dropped"
     MONITOR_BEHIND = "monitor_behind", "dropped"
+    QUEUE_DOWN = "queue_down", "dropped"
+    QUEUE_LOST = "queue_lost", "dropped"
+    SET_ASIDE = "set_aside", "dropped"
 
     UNREACHABLE = "unreachable", "failed"
     TIMEOUT = "timeout", "failed"
@@ -107,6 +110,10 @@ class Exchange(Struct):
     """From the first byte to the last. Set on one shadow of an exchange, so that it is counted once."""
     captured: bool = False
     """Its content may be kept."""
+    primary: str = ""
+    """In a fleet, the SPEC of the one that answered."""
+    only_from: str = ""
+    """The machine that this is on, where no other can reach it."""
     salt: bytes = b""
     """From the queue, and the same for all its workers."""
 
@@ -186,5 +193,7 @@ class Report(Struct):
     results: list[Result] = []
     queues: list[QueueState] = []
     open_requests: int = 0
+    relays: int = 1
+    """How many processes it speaks for."""
     lost: bool = False
     """The relay is gone, and with it whatever it held."""

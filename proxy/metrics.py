@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from proxy.messages import Reason, Series
 
+PREFIX = "driftline_"
 PRIMARY = "primary"
 """The `backend` label of every route's primary."""
 OTHER = "other"
@@ -98,6 +99,10 @@ class Tally:
 
     def count_shadow(self, model: str, reference: str, reason: Reason, amount: int = 1) -> None:
         self.count(SHADOWS, (model, reference, reason.outcome, str(reason)), amount)
+
+    @property
+    def so_far(self) -> dict[Series, list[float]]:
+        return self._rows
 
     def take(self) -> dict[Series, list[float]]:
         """Everything counted so far, which this tally then forgets."""

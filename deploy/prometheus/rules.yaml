@@ -144,3 +144,14 @@ groups:
           summary: Driftline cannot write its store.
           description: Findings and history are lost, and a restart would lose the verdicts. Clients are not affected.
           runbook: docs/runbook.md#driftlinestorefailing
+
+      # Of the monitor, or of any relay or worker.
+      - alert: DriftlineQueueDown
+        expr: driftline_queue_up == 0
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Driftline cannot use Redis.
+          description: Shadows are dropped, and a fault may go unseen. Clients are not affected.
+          runbook: docs/runbook.md#driftlinequeuedown

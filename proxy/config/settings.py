@@ -25,6 +25,9 @@ from proxy.metrics import PRIMARY
 DEFAULT_ROUTE = "default"
 NO_REFERENCE = "none"
 """Stands for the reference of a route that has none."""
+NO_PRIMARY = "http://no-primary.invalid"
+"""Stands in the settings of a command that needs none. It is never called."""
+Role = Literal["relay", "worker", "monitor"]
 DEVICE = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
@@ -55,12 +58,24 @@ def _program(name: str) -> str:
     return str(Path(path).absolute())
 
 
+def _redis_url(written: str) -> str:
+    """No message may quote it, since it may hold a password."""
+    try:
+        url = URL(re.sub(r"^valkey", "redis", written.strip()))
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("redis", "rediss") or not url.host or not re.fullmatch(r"/?\d*", url.path):
+        raise ValueError("expected redis://HOST[:PORT][/DB], or rediss:// for TLS; percent-encode a password")
+    return str(url)
+
+
 def user_data_dir() -> Path:
     home = os.environ.get("HOME", ".")
     return Path(os.environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "driftline")
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Certificates = Annotated[FilePath, AfterValidator(_certificates)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -82,7 +97,7 @@ class Traffic(_Strict):
 class BackendSettings(_Strict):
     spec: str
     key_env: str | None = None
-    ca_bundle: Annotated[FilePath, AfterValidator(_certificates)] | None = None
+    ca_bundle: Certificates | None = None
     model: str | None = None
     device: str | None = Field(default=None, pattern=DEVICE)
     python: Annotated[str, AfterValidator(_program)] | None = None
@@ -221,6 +236,25 @@ class Settings(_Strict):
     capture_megabytes: int = Field(default=256, ge=1)
     only: Traffic = Traffic()
     never: Traffic = Traffic()
+
+    role: Role | None = None
+    queue: Annotated[str, AfterValidator(_redis_url)] | None = Field(default=None, repr=False)
+    queue_password: str | None = Field(default=None, repr=False)
+    queue_ca_bundle: Certificates | None = None
+    allow_persistent_queue: bool = False
+
+    @checks_all(mode="after")
+    def _has_a_role_with_its_queue(self) -> Self:
+        if self.role and not self.queue:
+            raise ValueError("queue: missing; the roles meet in Redis, so give --queue redis://HOST")
+        if self.queue and not self.role:
+            raise ValueError("role: missing; with a queue, give --role relay, worker or monitor")
+        if self.queue_ca_bundle and not (self.queue or "").startswith("rediss"):
+            raise ValueError("queue_ca_bundle: it is for TLS, which needs a rediss:// queue")
+        return self
+
+    def runs(self, role: Role) -> bool:
+        return self.role in (None, role)
 
     def route_for(self, model: str) -> Route:
         return self.routes.get(model) or self.routes.get(DEFAULT_ROUTE) or next(iter(self.routes.values()))

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config.settings import DEFAULT_ROUTE, ReferenceSettings, Route, Settings, user_data_dir
+from proxy.config.settings import DEFAULT_ROUTE, NO_PRIMARY, ReferenceSettings, Route, Settings, user_data_dir
 from proxy.errors import StartError
 
 M = TypeVar("M", bound=BaseModel)
@@ -32,6 +32,8 @@ def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str]) -> S
     # A route's settings at the top level make up the default route.
     route = {name: values.pop(name) for name in Route.model_fields if name in values}
     routes = values.get("routes") or {}
+    if values.get("role") in ("worker", "monitor") and (route or not routes):
+        route.setdefault("primary", NO_PRIMARY)  # Each exchange says which one answered.
     if "primary" not in route and not routes:
         raise StartError("primary: missing; give --primary SPEC, or routes in a --config file")
     if route and "primary" not in route:

@@ -78,9 +78,9 @@ class ChildEngine(Supervised):
 
 
 def child_engines(settings: Settings) -> dict[str, ChildEngine]:
-    backends = (
-        backend for route in settings.routes.values() for backend in (route.primary, *route.references)
-    )
+    routes = settings.routes.values()
+    backends = [route.primary for route in routes if settings.runs("relay")]
+    backends += [each for route in routes for each in route.references if settings.runs("worker")]
     return {
         line: ChildEngine(backend, child)
         for line, backend in {backend.launch_line: backend for backend in backends}.items()

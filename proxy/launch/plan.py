@@ -5,9 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from proxy.config.settings import Settings
+from proxy.config.settings import Role, Settings
 
-Role = Literal["relay", "worker", "monitor"]
+Job = Role | Literal["publisher"]
+"""What a child process does. The publisher carries a relay's exchanges to a fleet's queue."""
 
 
 class Plan(BaseModel):
@@ -23,7 +24,7 @@ class Plan(BaseModel):
 
 class Order(BaseModel):
     plan: Plan
-    role: Role
+    job: Job
     index: int = 0
     listener: int = -1
     """The descriptor of an inherited listening socket."""

@@ -1,6 +1,6 @@
-"""A child process in one of the three roles. Its order comes on standard input.
+"""A child process with one job. Its order comes on standard input.
 
-Each role imports its own code, so that a relay never loads numpy and a worker never loads FastAPI.
+Each job imports its own code, so that a relay never loads numpy and a worker never loads FastAPI.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ import uvloop
 from proxy import logs
 from proxy.launch.memory import keep_freed_memory
 from proxy.launch.plan import Order
+from proxy.queue.interface import Feed
 from proxy.queue.local import LocalFeed, LocalInbox
 
 
@@ -34,7 +35,23 @@ async def _worker(order: Order) -> None:
     keep_freed_memory(32 * 1024 * 1024)
     gc.freeze()
     gc.set_threshold(20_000)  # A shadow makes thousands of objects, and hardly a cycle.
-    await work(order.plan.settings, order.plan.child_urls, LocalInbox(order.plan.hubs))
+    plan = order.plan
+    if not plan.settings.queue:
+        return await work(plan.settings, plan.child_urls, LocalInbox(plan.hubs))
+
+    from proxy.launch.fleet import consume, server_of
+    from proxy.queue.fleet.inbox import FleetInbox
+
+    inbox = FleetInbox(server_of(plan.settings))
+    return await consume(
+        inbox, work(plan.settings, plan.child_urls, inbox), socket.socket(fileno=order.listener)
+    )
+
+
+async def _publisher(order: Order) -> None:
+    from proxy.launch.fleet import publish
+
+    await publish(order.plan, socket.socket(fileno=order.listener))
 
 
 async def _monitor(order: Order) -> None:
@@ -42,7 +59,15 @@ async def _monitor(order: Order) -> None:
     from proxy.monitor.admin.app import create_app
     from proxy.monitor.monitor import Monitor
 
-    monitor = Monitor(order.plan.settings, LocalFeed(order.plan.hubs))
+    settings = order.plan.settings
+    feed: Feed = LocalFeed(order.plan.hubs)
+    if settings.queue:
+        from proxy.launch.fleet import server_of
+        from proxy.queue.fleet.feed import FleetFeed
+
+        feed = FleetFeed(server_of(settings))
+    monitor = Monitor(settings, feed)
+    await monitor.keeper.open_books()
     await monitor.restore()
     server = HttpServer(create_app(monitor), socket.socket(fileno=order.listener))
     on_stop_signal(server.stop)
@@ -58,9 +83,10 @@ def main() -> None:
     logs.configure()
     order = Order.model_validate_json(sys.stdin.buffer.read())
     try:
-        uvloop.run({"relay": _relay, "worker": _worker, "monitor": _monitor}[order.role](order))
+        jobs = {"relay": _relay, "worker": _worker, "monitor": _monitor, "publisher": _publisher}
+        uvloop.run(jobs[order.job](order))
     except Exception as error:
-        structlog.get_logger().error("process crashed", process=order.role, exc_info=error)
+        structlog.get_logger().error("process crashed", process=order.job, exc_info=error)
         sys.exit(1)
 
 

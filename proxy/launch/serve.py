@@ -1,4 +1,4 @@
-"""`driftline serve`. This process is the first relay, and starts everything else behind itself."""
+"""`driftline serve`. This process is the first relay, if there is one, and starts all else behind itself."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from proxy.errors import StartError
 from proxy.launch import ports
 from proxy.launch.engines import ChildEngine, child_engines
 from proxy.launch.http import HttpServer, on_stop_signal
-from proxy.launch.plan import Order, Plan, Role
+from proxy.launch.plan import Job, Order, Plan
 from proxy.launch.relay import relay_server
 from proxy.launch.supervisor import Program, Supervised, python_module
 from proxy.launch.tether import LOWEST_PRIORITY
@@ -25,45 +25,70 @@ from proxy.relay.admission import Admission
 from proxy.relay.upstream import Upstream
 from proxy.store.database import prepare
 
-MONITOR_SECONDS = 30
-_NICENESS: dict[Role, int] = {"relay": 0, "monitor": 10, "worker": LOWEST_PRIORITY}
+ADMIN_SECONDS = 30
+_NICENESS: dict[Job, int] = {"relay": 0, "publisher": 5, "monitor": 10, "worker": LOWEST_PRIORITY}
 
 
 def serve(settings: Settings) -> None:
-    prepare(settings.data_dir, required=settings.data_dir != user_data_dir())
+    if settings.runs("monitor"):
+        prepare(settings.data_dir, required=settings.data_dir != user_data_dir())
+    if settings.queue:
+        from proxy.launch.fleet import server_of
+
+        asyncio.run(server_of(settings).refuse_if_unfit())
     with contextlib.ExitStack() as stack:
-        clients = stack.enter_context(ports.listen(settings.host, settings.port, "port"))
+        clients = None
+        if settings.runs("relay"):
+            clients = stack.enter_context(ports.listen(settings.host, settings.port, "port"))
         admin_host = settings.admin_host or settings.host
         admin = stack.enter_context(ports.listen(admin_host, settings.admin_port, "admin_port"))
         engines = child_engines(settings)
         try:
             sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="driftline-")))
-            # Held here, so that a scrape waits for a monitor that is being restarted instead of failing.
-            monitor = stack.enter_context(
-                socket.create_server(str(sockets / "monitor"), family=socket.AF_UNIX)
-            )
+            # Held here, so that a scrape waits for a child that is being restarted instead of failing.
+            inner = stack.enter_context(socket.create_server(str(sockets / "admin"), family=socket.AF_UNIX))
         except OSError as error:
             raise StartError(f"TMPDIR: cannot make a socket there: {error}") from error
         plan = Plan(settings=settings, child_urls={k: v.url for k, v in engines.items()}, sockets=sockets)
-        uvloop.run(_run(plan, list(engines.values()), clients, admin, monitor))
+        uvloop.run(_run(plan, list(engines.values()), clients, admin, inner))
+
+
+class _NoRelay:
+    """What stands in front where there are no clients."""
+
+    def __init__(self) -> None:
+        self._stopped = asyncio.Event()
+
+    @property
+    def should_exit(self) -> bool:
+        return self._stopped.is_set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def serve_until_stopped(self) -> None:
+        await self._stopped.wait()
 
 
 async def _run(
     plan: Plan,
     engines: Sequence[ChildEngine],
-    clients: socket.socket,
+    clients: socket.socket | None,
     admin: socket.socket,
-    monitor: socket.socket,
+    inner: socket.socket,
 ) -> None:
     settings, log = plan.settings, structlog.get_logger()
-    relays = [_role(plan, "relay", clients, index) for index in range(1, settings.workers)]
-    behind = [_role(plan, "monitor", monitor), _role(plan, "worker"), *engines]
-
-    async with relay_server(plan, 0, clients) as relay:
+    relays = [_child(plan, "relay", clients, index) for index in range(1, settings.workers if clients else 0)]
+    job: Job = "publisher" if settings.role == "relay" else settings.role or "monitor"
+    behind = [_child(plan, job, inner), *([] if settings.role else [_child(plan, "worker")]), *engines]
+    async with contextlib.AsyncExitStack() as stack:
+        relay = await stack.enter_async_context(relay_server(plan, 0, clients)) if clients else _NoRelay()
         relays_stopping: list[asyncio.Task[None]] = []
 
-        def is_ready() -> bool:
-            return not relay.should_exit and all(engine.listening for engine in engines if engine.is_primary)
+        def is_ready() -> bool | None:
+            if relay.should_exit or not all(engine.listening for engine in engines if engine.is_primary):
+                return False
+            return True if clients else None
 
         def stop() -> None:
             log.info("stopping now" if relay.should_exit else "stopping; open requests may finish")
@@ -75,15 +100,14 @@ async def _run(
             relay.stop()
 
         on_stop_signal(stop)
-        to_monitor = Upstream(
-            "monitor", Origin("http://monitor", socket=monitor.getsockname()), MONITOR_SECONDS
-        )
+        to_child = Upstream(job, Origin(f"http://{job}", socket=inner.getsockname()), ADMIN_SECONDS)
+        stack.push_async_callback(to_child.close)
         token = settings.admin_token.get_secret_value() if settings.admin_token else None
         door = HttpServer(
-            AdminDoor(to_monitor, is_ready, Admission(token, not ports.is_loopback(admin))), admin
+            AdminDoor(to_child, is_ready, Admission(token, not ports.is_loopback(admin))), admin
         )
-        log.info("serving", url=ports.url_of(clients) + "/v1", admin=ports.url_of(admin))
-
+        where = {"url": ports.url_of(clients) + "/v1"} if clients else {"role": job}
+        log.info("serving", **where, admin=ports.url_of(admin))
         supervising = [child.start() for child in (*relays, *behind)]
         relaying = asyncio.create_task(relay.serve_until_stopped())
         answering = asyncio.create_task(door.serve_until_stopped())
@@ -97,21 +121,20 @@ async def _run(
         finally:
             door.stop()
             await asyncio.gather(answering, *(child.stop() for child in behind))
-            await to_monitor.close()
         if failures and failures[0]:
             raise failures[0]
 
 
-def _role(plan: Plan, role: Role, listener: socket.socket | None = None, index: int = 0) -> Supervised:
+def _child(plan: Plan, job: Job, listener: socket.socket | None = None, index: int = 0) -> Supervised:
     descriptors = [listener.fileno()] if listener else []
-    order = Order(plan=plan, role=role, index=index, listener=listener.fileno() if listener else -1)
+    order = Order(plan=plan, job=job, index=index, listener=listener.fileno() if listener else -1)
     return Supervised(
         Program(
-            role,
-            python_module("proxy.launch.role", role),  # The argument is for people who read `ps`.
-            _NICENESS[role],
+            job,
+            python_module("proxy.launch.role", job),  # The argument is for people who read `ps`.
+            _NICENESS[job],
             stdin=order.model_dump_json().encode(),
             descriptors=descriptors,
-            grace_seconds=5 + (plan.settings.drain if role == "relay" else 0),
+            grace_seconds=5 + (plan.settings.drain if job == "relay" else 0),
         )
     )

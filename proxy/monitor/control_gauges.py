@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from proxy.messages import Control
-from proxy.monitor.exposition import PREFIX
+from proxy.metrics import PREFIX
 
 VERSION = version("driftline")
 

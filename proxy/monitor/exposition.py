@@ -8,10 +8,8 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from proxy.metrics import METRICS, Metric, Tally
-from proxy.monitor.ledger import Ledger
-
-PREFIX = "driftline_"
+from proxy.ledger import Ledger
+from proxy.metrics import METRICS, PREFIX, Metric, Tally
 
 _QUEUE_GAUGES = {
     "queue_depth": ("pending", "Shadows that were selected and have not ended."),
@@ -21,18 +19,19 @@ _QUEUE_GAUGES = {
 
 
 class LedgerCollector(Collector):
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, *, queue_up: bool) -> None:
+        self._ledger, self._queue_up = ledger, queue_up
 
     def collect(self) -> Iterator[Family]:
         for metric in METRICS:
             yield (_histogram if metric.buckets else _counter)(metric, self._ledger.tally)
-        open_requests = sum(self._ledger.open_requests.values())
-        yield GaugeMetricFamily(PREFIX + "open_requests", "Requests that are being relayed.", open_requests)
+        ledger = self._ledger
         yield GaugeMetricFamily(
-            PREFIX + "relays", "Relays that are running.", len(self._ledger.open_requests)
+            PREFIX + "open_requests", "Requests that are being relayed.", ledger.open_requests
         )
-        queues = self._ledger.queues()
+        yield GaugeMetricFamily(PREFIX + "relays", "Relays that are running.", ledger.relays)
+        yield GaugeMetricFamily(PREFIX + "queue_up", "1 while the queue can be used.", self._queue_up)
+        queues = ledger.queues()
         for name, (attribute, description) in _QUEUE_GAUGES.items():
             family = GaugeMetricFamily(PREFIX + name, description, labels=("route", "reference"))
             for queue in queues:

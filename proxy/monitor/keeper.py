@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from sqlite3 import Connection
 
+import structlog
+
 from proxy import metrics
 from proxy.config.settings import Settings
 from proxy.metrics import Tally
@@ -15,17 +17,19 @@ from proxy.monitor.disk import Disk, Unavailable
 from proxy.monitor.journal import Journal
 from proxy.monitor.judges import Judges
 from proxy.monitor.setups import Names, Setups
-from proxy.store import baselines, findings, history, judges
+from proxy.queue.interface import Feed
+from proxy.store import baselines, books, findings, history, judges
 from proxy.store.claims import Claims
 from proxy.store.content import Content
 
 PRUNE_SECONDS = 300
+CLAIM_SECONDS = 2
 # The page tells of a failure for this long.
 TROUBLE_SECONDS = 60
 
 
 class Keeper:
-    def __init__(self, settings: Settings, judged: Judges, tally: Tally) -> None:
+    def __init__(self, settings: Settings, judged: Judges, tally: Tally, feed: Feed) -> None:
         self.disk = Disk(settings.data_dir)
         self.content = Content(settings.data_dir)
         self.setups = Setups(settings)
@@ -37,7 +41,9 @@ class Keeper:
         self.restored = False
         self._judges = judged
         self._tally = tally
+        self._feed = feed
         self._saved: dict[Names, tuple[int, bytes]] = {}
+        """Of each judge that is ours to store: its records so far, and its memory."""
         self._turn = asyncio.Lock()
         self._pruned_at = -math.inf
         self._trouble = -math.inf, ""
@@ -47,6 +53,18 @@ class Keeper:
     def trouble(self) -> str | None:
         at, cause = self._trouble
         return cause if time.monotonic() < at + TROUBLE_SECONDS else None
+
+    async def open_books(self) -> None:
+        """Go on counting where the last monitor of this fleet stopped, once that has let go."""
+        if (key := self.setups.books) is None:
+            return
+        with self.tolerating():
+            while not await self.disk.call(partial(self._claims.take, key)):
+                structlog.get_logger().warning("waiting for another monitor of this fleet to stop")
+                await asyncio.sleep(CLAIM_SECONDS)
+            if stored := await self.disk.use(partial(books.read, queue=key), None):
+                self._tally.add(stored[0])
+                await self.disk.call(partial(self._feed.resume, stored[1]))
 
     async def restore(self) -> dict[Names, history.Change]:
         """Give the judges what they knew, and return the last change of each verdict.
@@ -73,9 +91,25 @@ class Keeper:
     async def write(self) -> None:
         """The verdicts go first, so that a disk that is nearly full costs findings before it costs them."""
         async with self._turn:
-            journal, self.journal, now = self.journal, Journal(), time.time()
             with self.tolerating():
-                await self._save_judges(now)
+                await self._claim_judges()
+            # All are taken at one moment, so that the books cover exactly what the judges have seen.
+            journal, self.journal, now = self.journal, Journal(), time.time()
+            snapshots, bookmark = self._changed_judges(), self._feed.bookmark()
+            counts = {
+                (metrics.SHADOWS.name, labels): row[:] for labels, row in self._tally.rows(metrics.SHADOWS)
+            }
+
+            def save(store: Connection) -> None:
+                for snapshot in snapshots:
+                    judges.save(store, snapshot, now)
+                if bookmark and self.setups.books is not None:
+                    books.save(store, self.setups.books, counts, bookmark.memory)
+
+            with self.tolerating():
+                if snapshots or bookmark:
+                    await self.disk.use(save, None)
+                self._saved |= {each.names: (each.recorded, each.memory) for each in snapshots}
             with self.tolerating():
                 for part in (journal.write_history, journal.write_findings) if journal else ():
                     await self.disk.use(part, None)
@@ -85,6 +119,8 @@ class Keeper:
                     await self.disk.call(partial(self.content.add, journal.captured, expires_at, room), None)
                 if journal.overflowed:
                     raise Unavailable("the disk cannot keep up")
+            if bookmark:  # Also where it could not be stored: results may hold content.
+                await bookmark.free()
 
     async def tidy(self) -> None:
         now = time.time()
@@ -104,17 +140,15 @@ class Keeper:
             self._tally.count(metrics.STORE_ERRORS, ())
             self._trouble = time.monotonic(), str(error)
 
-    async def _save_judges(self, now: float) -> None:
-        for names, judge in list(self._judges.by_pair.items() if self.restored else ()):
-            if names not in self._saved and not await self.disk.call(
-                partial(self._claims.take, self.setups.pair(names))
-            ):
-                continue
-            recorded, memory = self._saved.get(names, (0, b""))
-            snapshot = judges.snapshot(self.setups.pair(names), names, judge, recorded)
-            if snapshot.memory != memory:
-                await self.disk.use(partial(judges.save, judge=snapshot, now=now), None)
-                self._saved[names] = snapshot.recorded, snapshot.memory
+    async def _claim_judges(self) -> None:
+        for names in self._judges.by_pair.keys() - self._saved if self.restored else ():
+            if await self.disk.call(partial(self._claims.take, self.setups.pair(names))):
+                self._saved[names] = 0, b""
+
+    def _changed_judges(self) -> list[judges.Snapshot]:
+        ours = ((names, judge) for names, judge in self._judges.by_pair.items() if names in self._saved)
+        taken = (judges.snapshot(self.setups.pair(n), n, judge, self._saved[n][0]) for n, judge in ours)
+        return [snapshot for snapshot in taken if snapshot.memory != self._saved[snapshot.names][1]]
 
 
 def _prune(store: Connection, now: float) -> None:

@@ -10,10 +10,10 @@ import structlog
 
 from proxy import metrics
 from proxy.config.settings import Settings
+from proxy.ledger import Ledger
 from proxy.messages import Control, Report
 from proxy.monitor.judges import Judges
 from proxy.monitor.keeper import Keeper
-from proxy.monitor.ledger import Ledger
 from proxy.monitor.setups import Names
 from proxy.monitor.splits import Splits
 from proxy.queue.interface import Feed
@@ -32,8 +32,8 @@ class Monitor:
         self.ledger = Ledger()
         self.splits = Splits()
         self.judges = Judges(self._note_verdict)
-        self.keeper = Keeper(settings, self.judges, self.ledger.tally)
-        self._feed = feed
+        self.keeper = Keeper(settings, self.judges, self.ledger.tally, feed)
+        self.feed = feed
         self._turn = asyncio.Lock()
         self._last_changes: dict[Names, Change] = {}
         self._attributed: dict[Names, object] = {}
@@ -58,10 +58,15 @@ class Monitor:
                 await asyncio.sleep(COLLECT_SECONDS)
 
     async def catch_up(self) -> None:
-        """Take in all that has happened. A new verdict is stored before it is shown, so a crash keeps it."""
+        """Take in all that has happened. What must outlive a crash is stored before it is shown."""
         await self._collect()
         self.judges.verdicts()
-        if self.keeper.journal.changes or (self._writing and not self._writing.done()):
+        journal = self.keeper.journal
+        if (
+            journal.changes
+            or (self.settings.queue and journal)
+            or (self._writing and not self._writing.done())
+        ):
             await self.write()
 
     async def write(self) -> None:
@@ -97,7 +102,7 @@ class Monitor:
 
     async def _collect(self) -> None:
         async with self._turn:
-            for report in await self._feed.collect(self.controls):
+            for report in await self.feed.collect(self.controls):
                 self._enter(report)
 
     def _enter(self, report: Report) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 
 import msgspec
+from yarl import URL
 
 from proxy.config.settings import Settings
 
@@ -24,6 +25,8 @@ class Setups:
         self._pairs: dict[Names, int] = {}
         primaries = [route.primary.spec for route in settings.routes.values()]
         self.controls = _hash(primaries)
+        queue = settings.queue and URL(settings.queue)
+        self.books = _hash(queue.host, queue.port, queue.path.strip("/")) if queue else None
 
     def pair(self, names: Names) -> int:
         """Evidence about another primary, or about another intent, says nothing about this one."""

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from proxy.evidence import Check, Evidence
-from proxy.monitor.exposition import PREFIX
+from proxy.metrics import PREFIX
 from proxy.monitor.journal import CHARTED
 from proxy.monitor.setups import Names
 from proxy.verdict.watch import MAX_REPLICAS, Part, parts_of

@@ -9,9 +9,9 @@ import msgspec
 from backends.request import Json
 from proxy import metrics
 from proxy.evidence import Cause
+from proxy.ledger import Ledger
 from proxy.messages import Outcome
 from proxy.metrics import Metric, Tally
-from proxy.monitor.ledger import Ledger
 from proxy.verdict.verdict import Verdict, worst
 
 _MEANS = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from proxy.monitor.exposition import PREFIX
+from proxy.metrics import PREFIX
 from proxy.monitor.judges import Judges
 from proxy.verdict.rules import MEANS
 from proxy.verdict.verdict import STATES

@@ -5,26 +5,22 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from backends import errors
 from backends.client import Client
 from backends.model.files import ModelFiles
-from backends.protocol import Backend, ServedModel
-from proxy.config.settings import DEFAULT_ROUTE, BackendSettings, Route, Settings
+from backends.protocol import ServedModel
+from proxy.config.settings import DEFAULT_ROUTE, NO_PRIMARY, BackendSettings, Route, Settings
 from proxy.config.sources import load_settings
 from proxy.errors import StartError
 from proxy.messages import Exchange, Reason, Result
 from proxy.metrics import PRIMARY
 from proxy.offline.asking import Asker
 from proxy.offline.sides import reach
-from proxy.shadow.contact import Contact
+from proxy.shadow.contact import contact_with
 from proxy.shadow.matching import match_model
 from proxy.shadow.pipeline import Pipeline
-from proxy.shadow.primary import Primary
+from proxy.shadow.primary import Primary, replay_budget
 from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import Shelf
-
-NO_PRIMARY = "http://logged.invalid"
-"""Stands in the settings where the answers come from a log. It is never called."""
 
 
 @dataclass(frozen=True)
@@ -93,11 +89,11 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             side = sides[0]
             served = side.model(lambda models: models.get(named) or models.get(route.model or ""))
             asker, models = Asker(side, served, budget), side.backend.models
-            primary = Primary(contact_with(side.backend), side.client, route)
+            primary = Primary(contact_with(side.backend), side.client, route, replay_budget(route))
         else:
             asker, served, models, unused = None, ServedModel(named), {}, Client(NO_PRIMARY)
             stack.push_async_callback(unused.close)
-            primary = Primary(contact_with(None), unused, route, present=False)
+            primary = Primary(contact_with(None), unused, route, replay_budget(route), present=False)
         pipeline, other = Pipeline(route, primary, None, shelf, quoting=True), None
         if route.references:
             side, settings = sides[-1], route.references[0]
@@ -113,12 +109,3 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             pipeline.reference = Reference(pinned, contact_with(side.backend))
         files = await pipeline.shelf.find([other.served.files if other else None, served.files])
         yield Pairing(pipeline, asker, other, files)
-
-
-def contact_with(backend: Backend | None) -> Contact:
-    async def find() -> Backend:
-        if backend is None:
-            raise errors.Unreachable("there is none")
-        return backend
-
-    return Contact("", find)

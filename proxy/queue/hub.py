@@ -20,6 +20,7 @@ from proxy.queue.link import BROKEN, Hello, Link
 MAX_UNREPORTED_RESULTS = 10_000
 MAX_UNREPORTED_BYTES = 64 * 1024 * 1024
 EXPIRY_INTERVAL_SECONDS = 10
+_PASSED_ON = msgspec.Raw(msgspec.msgpack.encode(None))
 
 
 class Hub:
@@ -62,7 +63,7 @@ class Hub:
         try:
             while True:
                 ticket, result = await link.receive(tuple[int, msgspec.Raw])
-                if exchange := backlog.settle(ticket):
+                if (exchange := backlog.settle(ticket)) and result != _PASSED_ON:
                     self._keep(result, exchange.model, backlog.control.pair.reference)
         finally:
             backlog.detach(taker)

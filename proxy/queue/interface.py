@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from proxy.messages import Control, Exchange, Pair, Report, Result
 
@@ -44,17 +44,41 @@ class Outbox(Protocol):
         """Never waits. From here on the queue sees to it that the shadow is counted exactly once."""
 
 
+Handler = Callable[[Exchange], Awaitable[Result | None]]
+"""It gives no result for an exchange that it has passed on to another queue."""
+Pool = Callable[[float, float], Awaitable[float | None]]
+"""A budget that all workers share. Takes its allowance a minute and an amount spent; gives what is left."""
+
+
 class Inbox(Protocol):
     """A worker's end."""
 
-    async def serve(
-        self, pair: Pair, handle: Callable[[Exchange], Awaitable[Result]], window: int
-    ) -> NoReturn:
-        """Handle the pair's exchanges, with up to `window` from each relay at once."""
+    async def serve(self, pair: Pair, handle: Handler, window: int) -> NoReturn:
+        """Handle the pair's exchanges, with about `window` from each source at once."""
+
+    def pool(self, pair: Pair, kind: str) -> Pool | None:
+        """None where there is only one worker."""
+
+
+class Bookmark(NamedTuple):
+    """How far a feed has been read."""
+
+    memory: bytes
+    free: Callable[[], Awaitable[None]]
+    """To be called once the memory has been stored."""
 
 
 class Feed(Protocol):
     """The monitor's end."""
 
+    @property
+    def trouble(self) -> str | None: ...
+
     async def collect(self, controls: Sequence[Control]) -> list[Report]:
         """Hand out the controls, and give what is new. A relay that is slow is heard in a later call."""
+
+    def bookmark(self) -> Bookmark | None:
+        """None where nothing is ever given twice."""
+
+    def resume(self, memory: bytes) -> None:
+        """From now on, give nothing that had been given before that bookmark."""

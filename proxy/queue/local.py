@@ -2,22 +2,26 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+import secrets
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from proxy.messages import Control, Exchange, Pair, Report, Result
+from proxy.messages import Control, Exchange, Pair, Report
+from proxy.queue.interface import Handler
 from proxy.queue.link import BROKEN, Hello, Link
 
 RECONNECT_SECONDS = 0.1
 COLLECT_SECONDS = 1.0
 
-Handler = Callable[[Exchange], Awaitable[Result]]
-
 
 class LocalInbox:
     def __init__(self, hubs: Sequence[Path]) -> None:
         self._hubs = hubs
+        self._salt = secrets.token_bytes()
+
+    def pool(self, pair: Pair, kind: str) -> None:
+        return None
 
     async def serve(self, pair: Pair, handle: Handler, window: int) -> NoReturn:
         await asyncio.gather(*(self._follow(hub, Hello(pair, window), handle) for hub in self._hubs))
@@ -27,13 +31,14 @@ class LocalInbox:
         while True:
             try:
                 with contextlib.closing(await Link.open(hub, hello)) as link:
-                    await _handle_all(link, handle)
+                    await _handle_all(link, handle, self._salt)
             except* BROKEN:
                 await asyncio.sleep(RECONNECT_SECONDS)
 
 
-async def _handle_all(link: Link, handle: Handler) -> None:
+async def _handle_all(link: Link, handle: Handler, salt: bytes) -> None:
     async def settle(ticket: int, exchange: Exchange) -> None:
+        exchange.salt = salt
         link.send((ticket, await handle(exchange)))
 
     async with asyncio.TaskGroup() as shadows:
@@ -42,6 +47,8 @@ async def _handle_all(link: Link, handle: Handler) -> None:
 
 
 class LocalFeed:
+    trouble = None
+
     def __init__(self, hubs: Sequence[Path]) -> None:
         self._hubs = hubs
         self._links: dict[Path, Link] = {}
@@ -53,6 +60,12 @@ class LocalFeed:
                 self._asking[hub] = asyncio.create_task(self._ask(hub, controls))
         await asyncio.wait(self._asking.values(), timeout=COLLECT_SECONDS)
         return [self._asking.pop(hub).result() for hub in self._hubs if self._asking[hub].done()]
+
+    def bookmark(self) -> None:
+        return None
+
+    def resume(self, memory: bytes) -> None:
+        """A relay forgets what it has reported."""
 
     async def _ask(self, hub: Path, controls: Sequence[Control]) -> Report:
         try:

@@ -20,8 +20,9 @@ _CHALLENGES = [(b"www-authenticate", b'Basic realm="Driftline"'), (b"www-authent
 
 
 class AdminDoor:
-    def __init__(self, monitor: Upstream, is_ready: Callable[[], bool], admission: Admission) -> None:
-        self._monitor = monitor
+    def __init__(self, behind: Upstream, is_ready: Callable[[], bool | None], admission: Admission) -> None:
+        """Where `is_ready` gives None, the process behind the door is asked."""
+        self._behind = behind
         self._is_ready = is_ready
         self._admission = admission
         self._intake = Intake(MAX_OPEN_REQUESTS, most_mebibytes=1)
@@ -31,10 +32,11 @@ class AdminDoor:
         if path == b"/healthz":
             await send_json(send, 200, b'{"status":"ok"}', [])
         elif path == b"/readyz":
-            status, body = (
-                (200, b'{"status":"ready"}') if self._is_ready() else (503, b'{"status":"not ready"}')
-            )
-            await send_json(send, status, body, [])
+            if (ready := self._is_ready()) is None:
+                await self._forward(scope, receive, send)
+            else:
+                body = b'{"status":"ready"}' if ready else b'{"status":"not ready"}'
+                await send_json(send, 200 if ready else 503, body, [])
         elif refusal := self._admission.refusal(scope):
             headers = _FOR_BROWSERS + _CHALLENGES * (refusal is NO_TOKEN)
             await send_error(send, refusal.status, refusal.message, refusal.code, *headers)
@@ -49,7 +51,7 @@ class AdminDoor:
         except ClientLeft:
             return None
         try:
-            await self._monitor.forward(scope, body, send, _FOR_BROWSERS)
+            await self._behind.forward(scope, body, send, _FOR_BROWSERS)
         finally:
             self._intake.release(body)
         return None

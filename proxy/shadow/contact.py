@@ -79,3 +79,14 @@ class Contact:
                 return await self._find()
         except TimeoutError as error:
             raise TimedOut(f"no answer to /v1/models within {RECOGNISE_SECONDS} s") from error
+
+
+def contact_with(backend: Backend | None) -> Contact:
+    """With one that is known already, or with none."""
+
+    async def find() -> Backend:
+        if backend is None:
+            raise Unreachable("there is none")
+        return backend
+
+    return Contact("", find)

@@ -55,13 +55,6 @@ class Pipeline:
     quoting: bool = False
     """Whether a check may quote where two prompts differ. Never while serving: that would reach the logs."""
 
-    async def warm_up(self) -> None:
-        """Meet the reference and load the model's files before the first exchange needs them."""
-        with contextlib.suppress(errors.BackendError):
-            if self.reference:
-                models = (await self.reference.contact.backend()).models.values()
-                await self.shelf.find([model.files for model in models][:1])
-
     async def shadow(self, exchange: Exchange) -> Result:
         """Never raises: whatever happens is a result with a reason."""
         name = self.reference.settings.name if self.reference else NO_REFERENCE

@@ -14,6 +14,7 @@ from backends.lookup import ENGINES, dialect_of
 from backends.protocol import Backend, ServedModel
 from backends.request import Request
 from proxy.config.settings import Route
+from proxy.queue.interface import Pool
 from proxy.shadow.budget import Budget
 from proxy.shadow.contact import Contact
 
@@ -28,14 +29,20 @@ REST_SECONDS = 60
 DISTRUST_SECONDS = 600
 
 
+def replay_budget(route: Route, pool: Pool | None = None) -> Budget:
+    return Budget(route.replays_per_minute * (route.evidence == "replay"), pool=pool)
+
+
 class Primary:
-    def __init__(self, contact: Contact, client: Client, route: Route, *, present: bool = True) -> None:
+    def __init__(
+        self, contact: Contact, client: Client, route: Route, replays: Budget, *, present: bool = True
+    ) -> None:
         """A primary that is not `present` is known from logged answers alone."""
         self._contact = contact
         self._client = client
         self._engine = route.primary.target.engine
         self._questions = Budget(QUESTIONS_PER_MINUTE * present)
-        self._replays = Budget(route.replays_per_minute if route.evidence == "replay" and present else 0)
+        self._replays = replays if present else Budget(0)
         self._served: dict[str, ServedModel] = {}
         self._replica: str | None = None
         self._several_until = math.inf if route.replica_header else -math.inf
@@ -90,6 +97,7 @@ class Primary:
         self._resting_until["render"] = time.monotonic() + DISTRUST_SECONDS
 
     async def replay(self, backend: Backend, request: Request) -> Answer | None:
+        await self._replays.share()
         if not self.is_one_replica or not self._may_ask("replay", self._replays):
             return None
         return await self._ask("replay", backend.replay(request), REPLAY_SECONDS)

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from backends.errors import RateLimited, TimedOut
 from proxy.config.settings import ReferenceSettings
 from proxy.messages import Reason
+from proxy.queue.interface import Pool
 from proxy.shadow.breaker import Breaker
 from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.contact import Contact
@@ -26,6 +27,7 @@ class Reference:
     tester: SelfTester = field(default_factory=SelfTester)
     experiments: Experiments = field(default_factory=Experiments)
     breaker: Breaker | None = None
+    pool: Callable[[str], Pool | None] = lambda _: None
     slots: asyncio.Semaphore = field(init=False)
     tokens: Budget = field(init=False)
     shadows: Budget = field(init=False)
@@ -33,8 +35,8 @@ class Reference:
 
     def __post_init__(self) -> None:
         self.slots = asyncio.Semaphore(self.settings.concurrency)
-        self.tokens = Budget(self.settings.tokens_per_minute or UNLIMITED)
-        self.shadows = Budget(self.settings.requests_per_minute or UNLIMITED)
+        self.tokens = Budget(self.settings.tokens_per_minute or UNLIMITED, pool=self.pool("tokens"))
+        self.shadows = Budget(self.settings.requests_per_minute or UNLIMITED, pool=self.pool("requests"))
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -42,6 +44,7 @@ class Reference:
         async with self.slots:
             while (rest := self._resting_until - time.monotonic()) > 0:  # noqa: ASYNC110  (it may be extended)
                 await asyncio.sleep(rest)
+            await self._share_budgets()
             if not (self.tokens.has_room() and self.shadows.spend()):
                 raise Skip(Reason.OVER_BUDGET)
             try:
@@ -50,6 +53,12 @@ class Reference:
             except RateLimited as refusal:
                 self._resting_until = time.monotonic() + min(refusal.retry_after or 0, LONGEST_REST_SECONDS)
                 raise
+            finally:
+                await self._share_budgets()
+
+    async def _share_budgets(self) -> None:
+        await self.tokens.share()
+        await self.shadows.share()
 
     @contextlib.asynccontextmanager
     async def deadline(self) -> AsyncIterator[None]:

@@ -63,3 +63,6 @@ CREATE TABLE baselines (
 
 -- By a hash of the primaries: as the settings had them, and as they were changed.
 CREATE TABLE controls (key INTEGER PRIMARY KEY, configured BLOB NOT NULL, live BLOB NOT NULL);
+
+-- Of a fleet, by a hash of its queue's address: the shadows so far, and which of them are still open.
+CREATE TABLE books (queue INTEGER PRIMARY KEY, counts BLOB NOT NULL, memory BLOB NOT NULL);

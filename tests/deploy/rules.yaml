@@ -187,3 +187,19 @@ tests:
               summary: Driftline cannot write its store.
               description: Findings and history are lost, and a restart would lose the verdicts. Clients are not affected.
               runbook: docs/runbook.md#driftlinestorefailing
+
+  - name: A queue that stays down opens a ticket, and a restart of it does not
+    interval: 1m
+    input_series:
+      - {series: 'driftline_queue_up{instance="restarted"}', values: 1 0 0 1x10}
+      - {series: 'driftline_queue_up{instance="cut off"}', values: 1 0x12}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: DriftlineQueueDown}
+      - eval_time: 7m
+        alertname: DriftlineQueueDown
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: cut off}
+            exp_annotations:
+              summary: Driftline cannot use Redis.
+              description: Shadows are dropped, and a fault may go unseen. Clients are not affected.
+              runbook: docs/runbook.md#driftlinequeuedown

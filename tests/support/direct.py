@@ -22,6 +22,9 @@ def results_of(primary, reference, bodies, at_once=8):
     results = []
 
     class Inbox:
+        def pool(self, pair, kind):
+            return None
+
         async def serve(self, pair, handle, window):
             turn = asyncio.Semaphore(at_once)
 

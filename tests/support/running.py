@@ -57,7 +57,9 @@ class Command:
             )
         until(lambda: self.events("serving") or self.process.poll() is not None, 300)
         assert self.events("serving"), self.log
-        self.url = self.events("serving")[0]["url"].removesuffix("/v1").replace("0.0.0.0", "127.0.0.1")
+        self.url = (
+            self.events("serving")[0].get("url", "").removesuffix("/v1").replace("0.0.0.0", "127.0.0.1")
+        )
         self.http = httpx.Client(base_url=self.url, timeout=300, limits=httpx.Limits(max_connections=None))
 
     @property

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from proxy import metrics
 from proxy.config.settings import Settings
+from proxy.ledger import Ledger
 from proxy.messages import Body, Control, Exchange, Pair, Reason, Report
 from proxy.metrics import Tally
-from proxy.monitor.ledger import Ledger
 from proxy.monitor.status import status
 from proxy.queue import backlog as limits
 from proxy.queue.backlog import Backlog, Taker

@@ -12,10 +12,10 @@ from backends.errors import BadAnswer
 from backends.scores import ScoreRequest, Scores
 from proxy.config.settings import Settings
 from proxy.evidence import Evidence
+from proxy.ledger import Ledger
 from proxy.messages import Report
 from proxy.metrics import Tally
 from proxy.monitor.exposition import LedgerCollector
-from proxy.monitor.ledger import Ledger
 from proxy.monitor.splits import MAX_PARTS, Splits
 from proxy.queue.backlog import Backlog
 from proxy.relay.app import Destination, Relay
@@ -52,7 +52,7 @@ def test_100_000_model_names_and_paths_neither_grow_the_metrics_nor_crowd_out_th
             if not number % 200:
                 await request("/v1/chat/completions", real)
         ledger.enter(Report("relay", tally.take()))
-        return generate_latest(LedgerCollector(ledger)).decode()
+        return generate_latest(LedgerCollector(ledger, queue_up=True)).decode()
 
     early = asyncio.run(flood(range(2000), "real"))
     late = asyncio.run(flood(range(2000, 100_000), "real"))

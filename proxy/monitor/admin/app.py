@@ -1,6 +1,5 @@
 """The monitor's routes, which the admin port leads to."""
 
-import math
 import time
 from functools import partial
 from typing import Annotated
@@ -12,7 +11,6 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
-from proxy.evidence import Cause
 from proxy.monitor.admin import baselines, controls, findings, overview
 from proxy.monitor.admin.replies import error_reply, json_reply
 from proxy.monitor.control_gauges import ControlCollector
@@ -30,7 +28,7 @@ REFRESH_SECONDS = 30
 MOST_CHANGES = 1000
 
 Span = Annotated[str | None, fastapi.Query(pattern=f"^({'|'.join(history.SPANS)})$")]
-Before = Annotated[float, fastapi.Query(gt=0)]
+Wanted = Annotated[findings.Wanted, fastapi.Query()]
 
 
 def create_app(monitor: Monitor) -> fastapi.FastAPI:
@@ -46,10 +44,14 @@ def create_app(monitor: Monitor) -> fastapi.FastAPI:
 
 
 def _add_reading(app: fastapi.FastAPI, monitor: Monitor) -> None:
+    @app.get("/readyz")
+    async def say_ready() -> fastapi.Response:
+        return json_reply({"status": "ready"})
+
     @app.get("/metrics")
     async def read_metrics() -> fastapi.Response:
         collectors = (
-            LedgerCollector(monitor.ledger),
+            LedgerCollector(monitor.ledger, queue_up=not monitor.feed.trouble),
             VerdictCollector(monitor.judges),
             ControlCollector(monitor.controls),
             monitor.splits,
@@ -60,7 +62,8 @@ def _add_reading(app: fastapi.FastAPI, monitor: Monitor) -> None:
 
     @app.get("/api/status")
     async def read_status() -> fastapi.Response:
-        more = {"controls": controls.shown(monitor.controls), "store_error": monitor.keeper.trouble}
+        troubles = {"store_error": monitor.keeper.trouble, "queue_error": monitor.feed.trouble}
+        more = {"controls": controls.shown(monitor.controls), **troubles}
         return json_reply(status(monitor.ledger, monitor.judges.verdicts()) | more)
 
     @app.get("/api/history")
@@ -72,13 +75,8 @@ def _add_reading(app: fastapi.FastAPI, monitor: Monitor) -> None:
         return json_reply({"pairs": pairs})
 
     @app.get("/api/findings")
-    async def list_findings(
-        model: str | None = None,
-        reference: str | None = None,
-        cause: Cause | None = None,
-        before: Before = math.inf,
-    ) -> fastapi.Response:
-        return json_reply({"findings": await findings.latest(monitor, model, reference, cause, before)})
+    async def list_findings(wanted: Wanted) -> fastapi.Response:
+        return json_reply({"findings": await findings.latest(monitor, wanted)})
 
     @app.get("/api/findings/{either_id:path}")
     async def look_up(either_id: str) -> fastapi.Response:
@@ -108,14 +106,8 @@ def _add_pages(app: fastapi.FastAPI, monitor: Monitor) -> None:
         return HTMLResponse(html.page(await overview.page(monitor, model, reference, span), REFRESH_SECONDS))
 
     @app.get("/findings")
-    async def show_findings(
-        model: str | None = None,
-        reference: str | None = None,
-        cause: Cause | None = None,
-        before: Before = math.inf,
-    ) -> fastapi.Response:
-        entries = await findings.latest(monitor, model, reference, cause, before)
-        return HTMLResponse(html.page(findings.list_page(entries, model, reference, cause)))
+    async def show_findings(wanted: Wanted) -> fastapi.Response:
+        return HTMLResponse(html.page(findings.list_page(await findings.latest(monitor, wanted), wanted)))
 
     @app.get("/finding")
     async def show_finding(either_id: Annotated[str, fastapi.Query(alias="id")] = "") -> fastapi.Response:

@@ -1,9 +1,12 @@
 """Reading findings for the API, and their two pages."""
 
+import math
 import time
 from collections.abc import Sequence
 from functools import partial
 from sqlite3 import Connection
+
+from pydantic import BaseModel, Field
 
 from proxy.evidence import Cause
 from proxy.finding import Finding
@@ -21,13 +24,19 @@ HOME = [Run("Back to the verdicts", link="./")]
 SEARCH = Search("finding", "id", "An x-driftline-id, or a completion's id")
 
 
-async def latest(
-    monitor: Monitor, model: str | None, reference: str | None, cause: Cause | None, before: float
-) -> list[Entry]:
-    pairs = list(map(monitor.keeper.setups.pair, monitor.judges.matching(model, reference)))
+class Wanted(BaseModel):
+    model: str | None = None
+    reference: str | None = None
+    cause: Cause | None = None
+    before: float = Field(default=math.inf, gt=0)
+
+
+async def latest(monitor: Monitor, wanted: Wanted) -> list[Entry]:
+    pairs = list(map(monitor.keeper.setups.pair, monitor.judges.matching(wanted.model, wanted.reference)))
 
     def read(store: Connection) -> list[Entry]:
-        return findings.latest(store, pairs, [cause] if cause else CAUSES, PAGE_SIZE, before)
+        causes = [wanted.cause] if wanted.cause else CAUSES
+        return findings.latest(store, pairs, causes, PAGE_SIZE, wanted.before)
 
     await monitor.write()
     return await monitor.keeper.disk.use(read)
@@ -62,15 +71,15 @@ def table(entries: Sequence[Entry], *, with_pair: bool = False) -> Table:
     return Table(head[:width], [row[:width] for row in rows])
 
 
-def list_page(
-    entries: Sequence[Entry], model: str | None, reference: str | None, cause: Cause | None
-) -> Section:
+def list_page(entries: Sequence[Entry], wanted: Wanted) -> Section:
     several = len({(each.figures.model, each.figures.reference) for each in entries}) > 1
     blocks: list[Block] = [HOME, SEARCH, table(entries, with_pair=several) if entries else "There are none."]
     if len(entries) == PAGE_SIZE:
-        older = address("findings", model=model, reference=reference, cause=cause, before=entries[-1].at)
+        older = address("findings", **dict(wanted) | {"before": entries[-1].at})
         blocks.append([Run("Older", link=older)])
-    return Section(", ".join(filter(None, ["Findings", cause, model, reference])), blocks)
+    return Section(
+        ", ".join(filter(None, ["Findings", wanted.cause, wanted.model, wanted.reference])), blocks
+    )
 
 
 def one_page(found: Stored, either_id: str) -> Section:

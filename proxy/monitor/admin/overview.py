@@ -88,5 +88,7 @@ def _notices(monitor: Monitor, now: float) -> Iterator[Line]:
         until = max(each.capture_until for each in capturing)
         end = f", until {moment(until)}" if until < math.inf else ""
         yield [Run(f"The prompts and answers of findings are being kept{some(capturing)}{end}.", "dim")]
+    if trouble := monitor.feed.trouble:
+        yield [Run("The queue cannot be used, so nothing new is checked. ", "inconclusive"), Run(trouble)]
     if trouble := monitor.keeper.trouble:
         yield [Run("Findings and history are being lost. ", "inconclusive"), Run(f"{trouble}.")]

@@ -10,7 +10,7 @@ from typing import get_args
 import msgspec
 
 from backends.request import Request, request_of
-from proxy.config.settings import ReferenceSettings, Route
+from proxy.config.settings import NO_PRIMARY, ReferenceSettings, Route
 from proxy.errors import StartError
 from proxy.offline.asking import estimated_tokens, limited
 from proxy.offline.check import probes, snapshot
@@ -20,8 +20,9 @@ from proxy.offline.check.run import FEWEST_ROWS, Run
 from proxy.offline.check.saving import save_baseline, save_snapshot
 from proxy.offline.check.tally import Tally
 from proxy.offline.inputs.requests import Logged, read_exchanges, read_requests
-from proxy.offline.pairing import NO_PRIMARY, Pairing, contact_with, paired
+from proxy.offline.pairing import Pairing, paired
 from proxy.offline.terminal import EXIT_STATUS, Terminal, check_writable
+from proxy.shadow.contact import contact_with
 from proxy.shadow.reference import Reference
 from proxy.shadow.shelf import EmptyShelf
 from proxy.store import baselines

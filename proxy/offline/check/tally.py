@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from proxy.evidence import GRADED, Check, Evidence, Reading, Readings
 from proxy.finding import Finding
+from proxy.ledger import Ledger
 from proxy.messages import Reason, Report, Result
-from proxy.monitor.ledger import Ledger
 from proxy.verdict.judge import Baselines, Judge
 from proxy.verdict.oddity import TELLING_NATS, odd_readings
 from proxy.verdict.rules import FORWARD

@@ -1,5 +1,7 @@
 """The sum of all reports."""
 
+from msgspec.structs import replace
+
 from proxy import metrics
 from proxy.evidence import GRADED
 from proxy.messages import Call, Comparison, Pair, QueueState, Reason, Report, Result
@@ -32,25 +34,31 @@ _OBSERVED = {
 class Ledger:
     def __init__(self) -> None:
         self.tally = Tally()
-        self.open_requests: dict[str, int] = {}
-        self._queues: dict[str, list[QueueState]] = {}
+        self._held: dict[str, Report] = {}
+        """What each relay last said that it holds."""
+
+    @property
+    def open_requests(self) -> int:
+        return sum(report.open_requests for report in self._held.values())
+
+    @property
+    def relays(self) -> int:
+        return sum(report.relays for report in self._held.values())
 
     def enter(self, report: Report) -> None:
         self.tally.add(report.counts)
         for result in report.results:
             self._enter_result(result)
-        for queue in self._queues.get(report.relay, ()) if report.lost else ():
-            if queue.pending:
+        if not report.lost:
+            self._held[report.relay] = replace(report, counts={}, results=[])
+        elif last := self._held.pop(report.relay, None):
+            for queue in (queue for queue in last.queues if queue.pending):
                 self.tally.count_shadow(metrics.OTHER, queue.pair.reference, Reason.RELAY_LOST, queue.pending)
-        self._queues[report.relay] = report.queues
-        self.open_requests[report.relay] = report.open_requests
-        if report.lost:
-            del self.open_requests[report.relay]
 
     def queues(self) -> list[QueueState]:
         """Each pair's queue, over all relays."""
         totals: dict[Pair, QueueState] = {}
-        for queue in (queue for queues in self._queues.values() for queue in queues):
+        for queue in (queue for report in self._held.values() for queue in report.queues):
             total = totals.setdefault(queue.pair, QueueState(queue.pair, 0, 0, 0.0))
             total.pending += queue.pending
             total.bytes += queue.bytes

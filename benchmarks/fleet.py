@@ -1,0 +1,99 @@
+"""How workers add up, and what an exchange costs each role: `python -m benchmarks.fleet`
+
+Redis and the roles are real. For the costs, both engines are the bundled one behind a memo, so that shadows
+are scored as they would be, and take no time.
+"""
+
+import contextlib
+import json
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+from benchmarks.relay import load, proxies
+from benchmarks.spread import ratios, spread
+from tests.support import traffic
+from tests.support.fleet import Fleet
+from tests.support.running import CHAT, SMOL, Command, until
+
+ROUNDS, SECONDS = 3, 10
+REFERENCE_SECONDS, RATE = 0.1, 300
+
+
+@contextlib.contextmanager
+def fleet_with(primary, reference):
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        fleet = Fleet(stack, folder, "--primary", primary, "--reference", reference)
+        fleet.start("monitor")
+        yield fleet, fleet.start("relay")
+
+
+def compared_a_second(primary, reference, workers):
+    """Under more traffic than they can compare."""
+    with fleet_with(primary, reference) as (fleet, relay):
+        for _ in range(workers):
+            fleet.start("worker")
+        marks = []
+        for seconds in (2, SECONDS):
+            load.at_rate(relay.url, [load.body(load.SMALL)], 150, seconds)
+            marks.append((fleet.monitor.status()["shadows"]["compared"], time.monotonic()))
+        return (marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1])
+
+
+def costs(memo, stream):
+    """Each process's CPU time in microseconds an exchange, and an exchange's bytes in Redis."""
+    requests = traffic.requests(8, model=SMOL, stream=stream)
+    for each in requests:
+        each["messages"].insert(0, json.loads(load.body(load.SMALL))["messages"][0] | {"role": "system"})
+    bodies, measured = [json.dumps(each).encode() for each in requests], defaultdict(list)
+    with fleet_with(memo, f"{memo} concurrency=8") as (fleet, relay):
+        for body in 4 * bodies:
+            relay.http.post(CHAT, content=body).raise_for_status()
+        until(lambda: fleet.redis.entries() == 4 * len(bodies))
+        (key,) = fleet.redis.client.keys("*:exchanges:*")
+        size = fleet.redis.client.memory_usage(key, samples=0) / (4 * len(bodies))
+        worker, sent = fleet.start("worker"), 4 * len(bodies)
+        fleet.monitor.settled(sent, 300)
+        processes = {
+            "relay": psutil.Process(relay.process.pid),
+            "publisher": relay.child("publisher"),
+            "redis": psutil.Process(fleet.redis.process.pid),
+            "worker": worker.child("worker"),
+            "monitor": fleet.monitor.child("monitor"),
+        }
+        for turn in range(1 + ROUNDS):  # In the first, the memo learns the answers to experiments.
+            before = {name: sum(each.cpu_times()[:2]) for name, each in processes.items()}
+            load.at_rate(relay.url, bodies, RATE, SECONDS)
+            sent += RATE * SECONDS
+            until(lambda: not fleet.redis.entries(), 300, pause=0.5)
+            assert fleet.monitor.settled(sent) == {"scored": sent}
+            for name, each in processes.items() if turn else ():
+                measured[name].append(1e6 * (sum(each.cpu_times()[:2]) - before[name]) / (RATE * SECONDS))
+    return measured, size
+
+
+def main():
+    with proxies.engine() as primary, proxies.engine("engine", REFERENCE_SECONDS) as reference:
+        one, four = zip(
+            *([compared_a_second(primary, reference, n) for n in (1, 4)] for _ in range(ROUNDS)), strict=True
+        )
+    print(
+        f"1 worker {spread(one, '{:.1f}')}, 4 workers {spread(four, '{:.1f}')}: {spread(ratios(four, one))}x",
+        flush=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        real = Command(Path(folder), "engine", SMOL, "--port", 0)
+        with contextlib.closing(real), proxies.engine("memo", real.url) as memo:
+            for stream in (False, True):
+                measured, size = costs(memo, stream)
+                print(f"{'streamed' if stream else 'whole'}: {size:,.0f} bytes in Redis")
+                for name, values in measured.items():
+                    print(f"  {name:10} {spread(values, '{:,.0f}')} µs", flush=True)
+
+
+if __name__ == "__main__":
+    main()

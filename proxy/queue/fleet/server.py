@@ -1,0 +1,93 @@
+"""The way to Redis: with bounded waits, no silent retries, and only while it keeps nothing on disk."""
+
+import asyncio
+import contextlib
+import math
+import ssl
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import structlog
+from redis import exceptions
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from proxy.errors import StartError
+
+CONNECT_SECONDS, REPLY_SECONDS = 2, 5
+RETRY_SECONDS = 0.25
+VET_SECONDS = 1
+_ALLOW = "or pass --allow-persistent-queue"
+
+
+class Down(Exception):
+    """Redis cannot be used now. The message says why."""
+
+
+class _Unfit(Exception):
+    pass
+
+
+class Server:
+    def __init__(self, url: str, password: str | None, ca_bundle: Path | None, *, may_persist: bool) -> None:
+        trust: dict[str, Any] = {"ssl_ca_certs": str(ca_bundle)} if ca_bundle else {}
+        self.redis: Any = Redis.from_url(
+            url,
+            password=password,
+            protocol=2,
+            socket_connect_timeout=CONNECT_SECONDS,
+            socket_timeout=REPLY_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+            max_connections=10_000,
+            **trust,
+        )
+        self.trouble: str | None = "it has not answered yet"
+        self._may_persist = may_persist
+        self._vetted_at = -math.inf
+        self._logged_at = -math.inf
+
+    async def refuse_if_unfit(self) -> None:
+        """Stops a start for what only the operator can mend. A Redis that is down must not do that."""
+        try:
+            await asyncio.wait_for(self._vet(), CONNECT_SECONDS)
+        except (_Unfit, TypeError, exceptions.AuthenticationError, exceptions.ResponseError) as error:
+            raise StartError(f"queue: {error}") from error
+        except (exceptions.RedisError, OSError) as error:
+            if isinstance(error.__context__, ssl.SSLCertVerificationError):
+                raise StartError(f"queue: {error} (name its certificate with queue_ca_bundle)") from error
+        finally:
+            await self.redis.aclose()
+
+    @contextlib.asynccontextmanager
+    async def use(self) -> AsyncIterator[Any]:
+        """Raises Down."""
+        try:
+            if time.monotonic() > self._vetted_at + VET_SECONDS:
+                await self._vet()
+            yield self.redis
+        except (_Unfit, exceptions.RedisError, OSError) as error:
+            self._vetted_at, self.trouble = -math.inf, str(error)[:200] or type(error).__name__
+            if time.monotonic() > self._logged_at + 10:
+                self._logged_at = time.monotonic()
+                structlog.get_logger().warning("cannot use the queue", cause=self.trouble)
+            raise Down(self.trouble) from error
+        self.trouble = None
+
+    async def _vet(self) -> None:
+        if self._may_persist:
+            await self.redis.ping()
+        else:
+            try:
+                config = await self.redis.config_get("save", "appendonly")
+            except exceptions.ResponseError as error:
+                raise _Unfit(
+                    f"cannot tell whether Redis writes prompts to disk; allow CONFIG GET, {_ALLOW}"
+                ) from error
+            if config.get("save") != "" or config.get("appendonly") != "no":
+                raise _Unfit(
+                    f'Redis would write prompts to disk; start it with --save "" --appendonly no, {_ALLOW}'
+                )
+        self._vetted_at = time.monotonic()

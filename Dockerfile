@@ -11,7 +11,7 @@ RUN python -m venv /opt/driftline
 RUN /opt/driftline/bin/pip install --no-cache-dir -c constraints.txt .
 
 FROM proxy-build AS engine-build
-RUN /opt/driftline/bin/pip install --no-cache-dir -c constraints.txt '.[transformers]'
+RUN /opt/driftline/bin/pip install --no-cache-dir -c constraints.txt '.[embeddings]'
 
 FROM $PYTHON AS runtime
 RUN useradd --create-home --uid 10001 driftline \

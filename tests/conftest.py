@@ -67,3 +67,10 @@ def smol(tmp_path_factory):
 def engines():
     with contextlib.ExitStack() as stack:
         yield Rig(stack)
+
+
+@pytest.fixture
+def rig(engines):
+    """Starts engines that last for one test, beside a vLLM and a bundled engine that all tests share."""
+    with engines.row:
+        yield engines

@@ -10,6 +10,7 @@ from backends.answer import Choice
 from backends.errors import BadRequest
 from backends.model.files import ModelFiles
 from backends.model.template import parsed_arguments
+from backends.model.tools import function_of
 from backends.request import MAX_DEPTH, Json
 
 _OPENER, _CLOSER = "<think>", "</think>"
@@ -65,9 +66,8 @@ def _before_its_end(text: str, files: ModelFiles) -> str:
 
 
 def _calls(body: Json, choice: Choice) -> Iterator[Json]:
-    functions = (tool.get("function") for tool in body.get("tools", ()))
     # Then a grammar may have forced any value.
-    strict = any(isinstance(each, dict) and each.get("strict") for each in functions)
+    strict = any(function_of(tool).get("strict") for tool in body.get("tools", ()))
     for at, call in enumerate(choice.tool_calls):
         arguments = parsed_arguments(call.arguments)
         if isinstance(arguments, dict) and not strict:
@@ -81,7 +81,7 @@ def _calls(body: Json, choice: Choice) -> Iterator[Json]:
 
 
 def _with_values_marked(value: Any, depth: int = MAX_DEPTH) -> Any:
-    """Not keys, which may have been sorted, nor other numbers and truth values, which have several spellings."""
+    """Not keys, which may have been sorted, nor fractions and truth values, which have several spellings."""
     if isinstance(value, dict) and depth:
         return {key: _with_values_marked(inner, depth - 1) for key, inner in value.items()}
     if isinstance(value, list) and depth:

@@ -26,7 +26,7 @@ def as_sglang(body: Json) -> list[Json]:
     """It prints only the tools that `tool_choice` leaves."""
     choice, tools = body.get("tool_choice"), body["tools"]
     if isinstance(choice, dict):
-        tools = [tool for tool in tools if _name(tool) == _name(choice)]
+        tools = [tool for tool in tools if function_of(tool).get("name") == function_of(choice).get("name")]
     return _each([] if choice == "none" else tools, _with_nulls_last)
 
 
@@ -34,12 +34,7 @@ LAYOUTS: tuple[ToolLayout, ...] = (as_sent, as_vllm, as_llamacpp, as_sglang)
 
 
 def _each(tools: list[Json], lay_out: Callable[[Json], Json]) -> list[Json]:
-    return [
-        {"type": "function", "function": lay_out(function)}
-        if isinstance(function := tool.get("function"), dict)
-        else tool
-        for tool in tools
-    ]
+    return [{"type": "function", "function": lay_out(function_of(tool))} for tool in tools]
 
 
 def _among(fields: Json, *names: str) -> Json:
@@ -50,5 +45,6 @@ def _with_nulls_last(given: Json) -> Json:
     return given | {name: None for name in ("description", "parameters") if name not in given}
 
 
-def _name(tool: Json) -> object:
-    return function.get("name") if isinstance(function := tool.get("function"), dict) else None
+def function_of(tool: Json) -> Json:
+    definition = tool.get("function")
+    return definition if isinstance(definition, dict) else {}

@@ -33,10 +33,8 @@ async def publish(plan: Plan, listener: socket.socket) -> None:
     settings, host, places = plan.settings, socket.gethostname(), {}
     for name, route in settings.routes.items():
         url, engine = route.primary.url(plan.child_urls), route.primary.target.engine
-        places[name] = (
-            f"{engine}={url}/v1" if engine else f"{url}/v1",
-            host * _is_loopback(URL(url).host or ""),
-        )
+        spec = f"{engine}={url}/v1" if engine else f"{url}/v1"
+        places[name] = spec, host if _is_loopback(URL(url).host or "") else ""
 
     def stamp(pair: Pair, exchange: Exchange) -> None:
         exchange.primary, exchange.only_from = places[pair.route]
@@ -44,7 +42,10 @@ async def publish(plan: Plan, listener: socket.socket) -> None:
             exchange.replica += f"@{host}"  # Every machine has that address.
 
     server = server_of(settings)
-    publisher = Publisher(server, LocalInbox(plan.hubs), LocalFeed(plan.hubs), settings.controls(), stamp)
+    relay = f"{host}:{plan.sockets}"
+    publisher = Publisher(
+        server, relay, LocalInbox(plan.hubs), LocalFeed(plan.hubs), settings.controls(), stamp
+    )
     ledger = publisher.ledger
     vitals = Vitals(
         "relay",

@@ -23,6 +23,8 @@ from proxy.relay.upstream import Upstream
 
 SPARE_CONNECTIONS = 1000
 SPARE_DESCRIPTORS = 128
+# There they wait only while it starts or is short of CPU, and not for a reference.
+ROOM_BEFORE_A_PUBLISHER = 5000
 
 
 @contextlib.asynccontextmanager
@@ -30,6 +32,8 @@ async def relay_server(plan: Plan, index: int, listener: socket.socket) -> Async
     settings, tally = plan.settings, Tally()
     intake = Intake(settings.max_open_requests, settings.max_body_mebibytes)
     hub = Hub(plan.hubs[index], settings.controls(), tally, lambda: intake.open_requests)
+    for backlog in hub.backlogs.values() if settings.queue else ():
+        backlog.load.room = ROOM_BEFORE_A_PUBLISHER
     async with contextlib.AsyncExitStack() as stack:
         routes = {}
         for name, route in settings.routes.items():

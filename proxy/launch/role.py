@@ -65,7 +65,7 @@ async def _monitor(order: Order) -> None:
         from proxy.launch.fleet import server_of
         from proxy.queue.fleet.feed import FleetFeed
 
-        feed = FleetFeed(server_of(settings))
+        feed = FleetFeed(server_of(settings), settings.controls())
     monitor = Monitor(settings, feed)
     await monitor.keeper.open_books()
     await monitor.restore()

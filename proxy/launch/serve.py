@@ -26,7 +26,7 @@ from proxy.relay.upstream import Upstream
 from proxy.store.database import prepare
 
 ADMIN_SECONDS = 30
-_NICENESS: dict[Job, int] = {"relay": 0, "publisher": 5, "monitor": 10, "worker": LOWEST_PRIORITY}
+_NICENESS: dict[Job, int] = {"relay": 0, "publisher": 0, "monitor": 10, "worker": LOWEST_PRIORITY}
 
 
 def serve(settings: Settings) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn, Protocol
 from proxy.messages import Control, Exchange, Pair, Report, Result
 
 BANDS = 4
+ROOM = 320
 
 
 def band_of(request_bytes: int) -> int:
@@ -18,6 +19,8 @@ def band_of(request_bytes: int) -> int:
 class Load:
     """The shadows of one pair that have not ended."""
 
+    room: int = ROOM
+    """How many may be queued before selection holds back."""
     recording: int = 0
     """Selected, and still being answered by the primary."""
     queued: int = 0

@@ -7,7 +7,6 @@ of those places, so each band of prompt length also has a few that no other band
 
 from proxy.queue.interface import Load, band_of
 
-ROOM = 320
 # An answer that is still streaming is no work for the reference yet, so more of those fit.
 RECORDING_ROOM = 1280
 ROOM_BYTES = 64 * 1024 * 1024
@@ -17,6 +16,6 @@ ROOM_BYTES_WITH_BANDS = 128 * 1024 * 1024
 
 def has_room(load: Load, request_bytes: int) -> bool:
     size = load.bytes + request_bytes
-    if load.queued / ROOM + load.recording / RECORDING_ROOM < 1 and size <= ROOM_BYTES:
+    if load.queued / load.room + load.recording / RECORDING_ROOM < 1 and size <= ROOM_BYTES:
         return True
     return load.by_band[band_of(request_bytes)] < ROOM_FOR_EACH_BAND and size <= ROOM_BYTES_WITH_BANDS

@@ -29,7 +29,9 @@ class Budget:
         """Tell the other workers what was spent here, and learn what they have left."""
         if self._pool:
             told, self._untold = self._untold, 0
-            if (left := await self._pool(self._per_minute, told)) is not None:
+            if (left := await self._pool(self._per_minute, told)) is None:
+                self._untold += told
+            else:
                 self._left, self._at = left - self._untold, self._clock()
 
     def has_room(self) -> bool:

@@ -13,7 +13,7 @@ from proxy.verdict.alarm import STALE_SECONDS, Alarm, one_off_credit, threshold
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.rules import FORWARD, MEANS, RULES
 
-MAX_REPLICAS = 64
+MAX_REPLICAS = 256
 # A replica is gone once it has missed this many of its turns, and this many exchanges.
 GONE_AFTER_TURNS, GONE_AFTER_EXCHANGES = 15, 50
 REMEMBERED = 4096

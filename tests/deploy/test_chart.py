@@ -23,6 +23,8 @@ OWN_REDIS = {
     "config": {
         "routes": {"m": {"primary": "http://m:8000", "references": ["https://x.test key_env=HOSTED_KEY"]}}
     },
+    "volumes": [{"name": "ca", "secret": {"secretName": "ca"}}],
+    "volumeMounts": [{"name": "ca", "mountPath": "/etc/ca"}],
     "relay": {"drainSeconds": 20, "pod": {"nodeSelector": {"pool": "gpu"}}},
 }
 

@@ -81,6 +81,21 @@ def test_with_a_worker_and_the_monitor_killed_all_are_compared(fleet, sides):
     }
 
 
+def test_open_requests_outlive_their_publisher_and_are_counted_when_their_relay_dies(fleet, sides):
+    monitor, _, *relays = map(fleet.start, ("monitor", "worker", "relay", "relay"))
+    answering = threading.Event()
+    sides[0].script = lambda seen, wire: answering.wait() and says("Hello there")(seen, wire)
+    with ThreadPoolExecutor(6) as pool:
+        for relay in 3 * relays:
+            pool.submit(relay.post)
+        until(lambda: monitor.status()["shadows"]["pending"] == 6)
+        relays[0].child("publisher").kill()
+        kill(relays[1])
+        answering.set()
+    assert monitor.settled(6) == {"generated": 3, "relay_lost": 3}
+    assert monitor.metric("relays") == 1
+
+
 def test_a_slow_worker_keeps_its_exchange_and_a_stopped_one_hands_it_back(fleet, sides):
     reference = sides[1]
     reference.script = hangs
@@ -134,8 +149,8 @@ def test_promise_2_a_redis_that_is_frozen_or_full_costs_only_shadows(fleet):
     assert sum(monitor.settled(sent).values()) == sent
     server.client.config_set("maxmemory", 1)
     serve_until_dropping()
-    server.client.config_set("maxmemory", "1gb")
     compared = monitor.settled(sent).get("generated", 0)
+    server.client.config_set("maxmemory", "1gb")
     until(lambda: relay.metric("queue_up"))
     time.sleep(0.5)
     fleet.send([relay], 5)

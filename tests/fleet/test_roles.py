@@ -28,6 +28,21 @@ def test_live_controls_reach_every_relay_and_what_already_waits(fleet_of, script
     until(lambda: monitor.metric("relays") == 2)
 
 
+def test_a_relays_own_rate_holds_until_the_operator_changes_it(fleet_of, scripted):
+    fleet = fleet_of("--primary", scripted().url, "--reference", scripted().url)
+    monitor, _, relay = fleet.start("monitor"), fleet.start("worker"), fleet.start("relay", "--sample", 0)
+    fleet.send([relay], 3)
+    assert monitor.settled(3) == {"not_sampled": 3}
+    monitor.admin.post("/api/sample", json={"sample": 0.99}).raise_for_status()
+    until(lambda: relay.post() and monitor.status()["shadows"]["compared"])
+
+
+def test_a_relay_with_another_reference_is_pointed_out(fleet_of, scripted):
+    fleet = fleet_of("--primary", scripted().url)
+    monitor, _ = fleet.start("monitor"), fleet.start("relay", "--reference", "http://127.0.0.1:1 name=odd")
+    until(lambda: "the reference odd" in (monitor.status()["queue_error"] or ""))
+
+
 def test_a_budget_holds_for_all_workers_together(fleet_of, scripted):
     reference = f"{scripted().url} tokens_per_minute=120 concurrency=1"
     fleet = fleet_of("--primary", scripted().url, "--reference", reference)

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from proxy.launch.ports import free_port
+from proxy.queue.interface import ROOM
 from proxy.relay.models import MAX_LABELS
-from proxy.relay.selection import ROOM
 from tests.support.running import CHAT, DRIFTLINE, chat, is_gone, until
 from tests.support.scripted import DONE, MODEL, delta, hangs, says
 

@@ -10,7 +10,7 @@ from proxy.metrics import Tally
 from proxy.monitor.status import status
 from proxy.queue import backlog as limits
 from proxy.queue.backlog import Backlog, Taker
-from proxy.queue.interface import Load
+from proxy.queue.interface import ROOM, Load
 from proxy.relay import selection
 from proxy.relay.handoff import MAX_RECORDED_BYTES, Recorder, Recording, Tap
 from proxy.relay.permission import Permission
@@ -97,10 +97,10 @@ def test_a_full_backlog_takes_one_more_for_each_that_the_reference_finishes():
     world = World()
     world.start_worker()
     for finished in range(3):
-        for _ in range(2 * selection.ROOM):
+        for _ in range(2 * ROOM):
             world.begin()
             world.answer()
-        assert world.backlog.load.queued + world.settled == selection.ROOM + finished
+        assert world.backlog.load.queued + world.settled == ROOM + finished
         world.settle()
 
 

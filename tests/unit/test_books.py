@@ -17,17 +17,27 @@ class Office:
     def __init__(self):
         self.books, self.ledger, self.now = Books(), Ledger(), 0
 
-    def hear(self, number, issued=0, dropped=0, held=0, leaving=False):
+    def hear(self, number, issued=0, dropped=0, held=0, leaving=False, publisher=0):
         counts, news = Tally(), Tally()
         counts.count_shadow("m", "r", Reason.QUEUE_DOWN, dropped)
-        said = Statement(number, counts.take(), {PAIR: issued}, [QueueState(PAIR, held, 0, 0)], 0, 1, leaving)
-        self.books.enter_statement("a", said, self.now, news)
+        said = Statement(
+            "relay",
+            publisher,
+            number,
+            counts.take(),
+            {PAIR: issued},
+            [QueueState(PAIR, held, 0, 0)],
+            0,
+            1,
+            leaving,
+        )
+        self.books.enter_statement(str(publisher), said, self.now, news)
         self.ledger.enter(Report("", news.take()))
         self.wait(1)
 
     def result(self, number):
         result = Result("m", "r", Reason.SCORED)
-        if self.books.enter_result(Ticket("a", PAIR, number, "m"), result, self.now):
+        if self.books.enter_result(Ticket("0", PAIR, number, "m"), result, self.now):
             self.ledger.enter(Report("", results=[result]))
 
     def find(self, oldest):
@@ -78,6 +88,21 @@ def test_what_a_silent_relay_held_is_counted_once_though_it_comes_back():
     assert (office.reasons, office.ledger.relays) == ({"relay_lost": 3}, 1)
     office.hear(2, dropped=5)
     assert (office.reasons, office.ledger.relays) == ({"relay_lost": 3, "queue_down": 2}, 2)
+
+
+def test_what_turns_up_after_a_relays_last_word_was_not_lost_with_it():
+    office = Office()
+    office.hear(1, held=3)
+    office.result(1)
+    office.wait(SILENT_MS + 1)
+    assert office.reasons == {"scored": 1, "relay_lost": 2}
+
+
+def test_a_relay_loses_nothing_with_its_publisher():
+    office = Office()
+    office.hear(1, held=3)
+    office.hear(1, held=3, publisher=1)
+    assert (office.reasons, office.ledger.queues()[0].pending) == ({}, 3)
 
 
 def test_a_relay_that_has_left_is_not_heard_again():

@@ -53,7 +53,7 @@ def dashboard() -> Dashboard:
         .with_panel(_advice())
         .with_row(Row("Divergence"))
         .with_panel(_against_tolerance("gap", "Greedy answers: logprob gap"))
-        .with_panel(_against_tolerance("sampler|logprobs", "Sampled answers, and logprobs"))
+        .with_panel(_against_tolerance("sampler|logprobs|cosine", "Sampled answers, logprobs and embeddings"))
         .with_panel(_findings())
         .with_panel(_heat("logprob_gap", "Logprob gap of each greedy answer"))
         .with_panel(_heat("excess_surprisal", "Excess surprisal of each sampled answer"))

@@ -10,9 +10,14 @@ config:
   references:
     - http://vllm-reference:8000
 
+# For all roles: files that `config` names, such as a chat_template or a queue_ca_bundle.
+volumes: []
+volumeMounts: []
+
 secrets:
   # A Secret of your own, with DRIFTLINE_ADMIN_TOKEN, DRIFTLINE_QUEUE_PASSWORD and each `key_env`.
-  # Without one, the chart makes up the first two and keeps them across upgrades.
+  # Without one, the chart makes up the first two and keeps them across upgrades. That takes
+  # `helm upgrade`: with `helm template` or Argo CD, they would change at each rendering.
   existing: ""
   # More variables for the chart's own Secret, such as HF_TOKEN.
   extra: {}
@@ -20,8 +25,6 @@ secrets:
 queue:
   # Your own Redis or Valkey, as redis://HOST or rediss://HOST. Without one, the chart runs Valkey.
   url: ""
-  # A Secret with a ca.crt, for rediss://.
-  caSecret: ""
   image: valkey/valkey:9.1.0
   resources:
     requests: {cpu: 250m, memory: 1536Mi}

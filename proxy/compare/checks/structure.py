@@ -10,6 +10,7 @@ import pydantic_core
 import referencing
 
 from backends.answer import Choice
+from backends.model.tools import function_of
 from backends.request import Json
 from proxy.compare.case import Case
 from proxy.compare.checks.stop import COUNTING_SLACK
@@ -35,8 +36,7 @@ def forced_call(case: Case, choice: Choice) -> Reading | None:
 
 def _read_calls(case: Case, choice: Choice) -> Reading | None:
     body = case.request.body
-    functions = [tool.get("function") for tool in body.get("tools", ())]
-    declared = {str(each.get("name")): each for each in functions if isinstance(each, dict)}
+    declared = {str(each.get("name")): each for each in map(function_of, body.get("tools", ())) if each}
     if not declared or body.get("tool_choice") == "none" or _is_cut_short(case, choice):
         return None
     if not choice.tool_calls:

@@ -89,6 +89,6 @@ def _notices(monitor: Monitor, now: float) -> Iterator[Line]:
         end = f", until {moment(until)}" if until < math.inf else ""
         yield [Run(f"The prompts and answers of findings are being kept{some(capturing)}{end}.", "dim")]
     if trouble := monitor.feed.trouble:
-        yield [Run("The queue cannot be used, so nothing new is checked. ", "inconclusive"), Run(trouble)]
+        yield [Run("Shadows may be going unchecked. ", "inconclusive"), Run(f"The queue: {trouble}")]
     if trouble := monitor.keeper.trouble:
         yield [Run("Findings and history are being lost. ", "inconclusive"), Run(f"{trouble}.")]

@@ -1,4 +1,4 @@
-"""The monitor's account of every relay, by which each shadow is counted once. No I/O.
+"""The monitor's account of every publisher, by which each shadow is counted once. No I/O.
 
 Statements and results may come twice, late or never. Times are in milliseconds, by Redis's clock.
 """
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.messages import Pair, QueueState, Reason, Report, Result
 from proxy.metrics import METRICS, OTHER, SHADOWS, Tally
@@ -35,7 +36,7 @@ class _Batch(Struct, array_like=True):
 
 
 class _Line(Struct, array_like=True):
-    """One relay's exchanges for one pair."""
+    """One publisher's exchanges for one pair."""
 
     issued: int = 0
     batches: list[_Batch] = []
@@ -64,6 +65,14 @@ class _Account(Struct):
     written_off: dict[str, float] = {}
     """By reference: what it held when it fell silent. Should it come back, it has dropped those too."""
 
+    def unpublished(self) -> list[QueueState]:
+        """What it last said that it holds, less what has turned up since."""
+        said = self.statement
+        if said is None:
+            return []
+        since = {pair: self.lines[pair].issued - issued for pair, issued in said.issued.items()}
+        return [replace(each, pending=max(each.pending - since.get(each.pair, 0), 0)) for each in said.queues]
+
 
 class Books(Struct):
     accounts: dict[str, _Account] = {}
@@ -73,20 +82,21 @@ class Books(Struct):
     def pairs(self) -> set[Pair]:
         return {pair for account in self.accounts.values() for pair in account.lines}
 
-    def enter_statement(self, relay: str, statement: Statement, now: int, news: Tally) -> None:
-        """Adds to `news` what the relay has counted since its last one."""
-        account = self.accounts.setdefault(relay, _Account(now))
+    def enter_statement(self, publisher: str, statement: Statement, now: int, news: Tally) -> None:
+        """Adds to `news` what it has counted since its last one."""
+        account = self.accounts.setdefault(publisher, _Account(now))
         if (last := account.statement) and (statement.number <= last.number or last.leaving):
             return
         account.statement, account.heard_at, account.gone = statement, now, False
+        written_off, account.written_off = account.written_off, {}
         for pair, issued in statement.issued.items():
             account.lines.setdefault(pair, _Line()).issue(issued, now)
         for (name, labels), row in statement.counts.items():
             before = last.counts.get((name, labels)) if last else None
             added = [a - b for a, b in zip(row, before, strict=True)] if before else row[:]
             if name == SHADOWS.name and labels[-1] == Reason.QUEUE_DOWN:
-                known = min(account.written_off.get(labels[1], 0), added[0])
-                account.written_off[labels[1]] = account.written_off.get(labels[1], 0) - known
+                known = min(written_off.get(labels[1], 0), added[0])
+                written_off[labels[1]] = written_off.get(labels[1], 0) - known
                 added[0] -= known
             if any(added):
                 news.add(
@@ -95,7 +105,8 @@ class Books(Struct):
 
     def enter_result(self, ticket: Ticket, result: Result, now: int) -> bool:
         """Whether it is the one to count."""
-        line = self.accounts.setdefault(ticket.relay, _Account(now)).lines.setdefault(ticket.pair, _Line())
+        account = self.accounts.setdefault(ticket.publisher, _Account(now))
+        line = account.lines.setdefault(ticket.pair, _Line())
         line.issue(ticket.number, now)
         result.model = self._label(result.model)
         return line.close(ticket.number)
@@ -119,27 +130,34 @@ class Books(Struct):
     def excuse_silence(self, now: int) -> None:
         """After a time in which no relay could have been heard."""
         for account in self.accounts.values():
-            if not account.gone:
+            if account.statement and not account.gone:
                 account.heard_at = now
 
     def roll_call(self, now: int) -> Iterator[Report]:
         """What each relay now holds, and which have gone."""
-        for relay, account in list(self.accounts.items()):
-            said = account.statement
-            if account.gone and now > account.heard_at + FORGOTTEN_MS:
-                del self.accounts[relay]
+        said_by_all = (account.statement for account in self.accounts.values() if account.statement)
+        latest = {said.relay: said for said in sorted(said_by_all, key=attrgetter("started"))}
+        for name, account in list(self.accounts.items()):
+            said, silence = account.statement, now - account.heard_at
+            if silence > FORGOTTEN_MS:
+                del self.accounts[name]
+            elif said and account.gone and (said.leaving or silence > MAX_AGE_MS):
+                said.counts = {
+                    series: row for series, row in said.counts.items() if series[0] == SHADOWS.name
+                }
             elif said and not account.gone:
-                yield Report(
-                    relay, queues=said.queues, open_requests=said.open_requests, relays=said.processes
-                )
-            if not account.gone and (now > account.heard_at + SILENT_MS or (said and said.leaving)):
-                account.gone = True
-                for queue in said.queues if said else ():
-                    held = account.written_off.get(queue.pair.reference, 0) + queue.pending
-                    account.written_off[queue.pair.reference] = held
-                if said and said.leaving:
-                    said.counts = {}
-                yield Report(relay, lost=True)
+                succeeded = latest[said.relay] is not said  # What its relay holds is the successor's now.
+                held = [] if succeeded else account.unpublished()
+                yield Report(name, queues=held, open_requests=said.open_requests, relays=said.processes)
+                if succeeded or said.leaving or silence > SILENT_MS:
+                    account.gone, written_off = True, Counter[str]()
+                    for queue in held:
+                        written_off[queue.pair.reference] += queue.pending
+                    account.written_off = dict(written_off)
+                    yield Report(name, lost=True)
+
+    def is_gone(self, publisher: str) -> bool:
+        return publisher not in self.accounts or self.accounts[publisher].gone
 
     def _label(self, model: str) -> str:
         if len(self.models) < MOST_MODELS:

@@ -3,19 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
-import structlog
 from msgspec import msgpack
-from redis.exceptions import OutOfMemoryError
 
 from proxy.messages import Control, Pair, Report, Result
 from proxy.metrics import Tally
 from proxy.queue.fleet import layout, scripts
 from proxy.queue.fleet.books import SILENT_MS, Books
-from proxy.queue.fleet.layout import Statement, Ticket
+from proxy.queue.fleet.layout import Statement, Steering, Ticket
 from proxy.queue.fleet.server import Down, Server
 from proxy.queue.interface import Bookmark
 
@@ -23,29 +20,33 @@ COLLECT_SECONDS = 1.0
 RESULTS_AT_ONCE = 2000
 
 
-@dataclass(frozen=True)
-class _View:
-    """Redis at one moment."""
+class _View(NamedTuple):
+    """Redis at one moment. Hashes and entries are as Lua gives them: names and values in turn."""
 
     now: int
-    statements: dict[bytes, bytes]
-    results: list[tuple[bytes, dict[bytes, bytes]]]
-    oldest: dict[Pair, bytes | None]
-    sizes: dict[Pair, bytes | None]
+    statements: list[bytes]
+    results: list[tuple[bytes, list[bytes]]]
+    heads: dict[Pair, tuple[bytes | None, bytes | None]]
+    """The id of each pair's oldest exchange, and the size of them all."""
 
 
 class FleetFeed:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, configured: Sequence[Control]) -> None:
         self._server = server
+        self._samples = {control.pair: control.sample for control in configured}
+        self._view = server.redis.register_script(scripts.VIEW)
         self._books = Books()
         self._read_to = b"0-0"
         self._looked_at = 0
         self._looking: asyncio.Task[_View | None] | None = None
         self._gone: list[str] = []
-        self._strangers: set[Pair] = set()
+        self._stranger: Pair | None = None
 
     @property
     def trouble(self) -> str | None:
+        if self._stranger and not self._server.trouble:
+            route, reference = self._stranger.route, self._stranger.reference
+            return f"a relay has the route {route} with the reference {reference}, and the monitor has not"
         return self._server.trouble
 
     async def collect(self, controls: Sequence[Control]) -> list[Report]:
@@ -53,24 +54,16 @@ class FleetFeed:
         if not (await asyncio.wait([self._looking], timeout=COLLECT_SECONDS))[0]:
             return []
         view, self._looking = self._looking.result(), None
-        reports = self._enter(view) if view else []
-        for pair in self._books.pairs - self._strangers - {control.pair for control in controls}:
-            self._strangers.add(pair)
-            structlog.get_logger().warning(
-                "a relay has other settings", route=pair.route, reference=pair.reference
-            )
-        return reports
+        return self._enter(view) if view else []
 
     def bookmark(self) -> Bookmark:
-        read_to, gone, self._gone = self._read_to, self._gone, []
+        time, _, sequence = self._read_to.partition(b"-")
+        unread, gone = b"%s-%d" % (time, int(sequence) + 1), self._gone
 
         async def free() -> None:
-            time, _, sequence = read_to.partition(b"-")
             with contextlib.suppress(Down):
                 async with self._server.use() as redis:
-                    await redis.xtrim(
-                        layout.RESULTS, minid=b"%s-%d" % (time, int(sequence) + 1), approximate=False
-                    )
+                    await redis.xtrim(layout.RESULTS, minid=unread, approximate=False)
                     if gone:
                         await redis.hdel(layout.STATEMENTS, *gone)
 
@@ -80,17 +73,16 @@ class FleetFeed:
         self._books = msgpack.decode(memory, type=Books)
 
     async def _look(self, controls: Sequence[Control]) -> _View | None:
-        pairs = [*self._books.pairs]
+        pairs, keys = [*self._books.pairs], [layout.STATEMENTS, layout.RESULTS]
+        keys += (key(pair) for pair in pairs for key in (layout.exchanges_key, layout.size_key))
+        steering = [Steering(each, each.sample != self._samples[each.pair]) for each in controls]
         with contextlib.suppress(Down):
-            async with self._server.use() as redis:
-                reads = redis.pipeline(transaction=True).time().hgetall(layout.STATEMENTS)
-                reads.xrange(layout.RESULTS, b"(" + self._read_to, count=RESULTS_AT_ONCE)
-                for pair in pairs:
-                    reads.eval_ro(scripts.OLDEST, 1, layout.exchanges_key(pair)).get(layout.size_key(pair))
-                await _hand_out(redis, controls)
-                (seconds, micros), statements, results, *heads = await reads.execute()
-            oldest, sizes = (dict(zip(pairs, heads[at::2], strict=True)) for at in range(2))
-            return _View(1000 * seconds + micros // 1000, statements, results, oldest, sizes)
+            async with self._server.use():
+                await self._server.write_though_full(args=["SET", layout.CONTROLS, msgpack.encode(steering)])
+                now, statements, results, heads = await self._view(
+                    keys, [b"(" + self._read_to, RESULTS_AT_ONCE]
+                )
+            return _View(now, statements, results, dict(zip(pairs, heads, strict=True)))
         return None
 
     def _enter(self, view: _View) -> list[Report]:
@@ -98,25 +90,27 @@ class FleetFeed:
         if now > self._looked_at + SILENT_MS / 3:
             books.excuse_silence(now)
         self._looked_at = now
-        for relay, statement in view.statements.items():
+        statements = dict(zip(map(bytes.decode, view.statements[::2]), view.statements[1::2], strict=True))
+        for name, statement in statements.items():
             with contextlib.suppress(msgspec.DecodeError):
-                books.enter_statement(relay.decode(), msgpack.decode(statement, type=Statement), now, news)
-        for self._read_to, fields in view.results:
-            with contextlib.suppress(msgspec.DecodeError, KeyError):
-                result = msgpack.decode(fields[b"result"], type=Result)
-                if books.enter_result(msgpack.decode(fields[b"ticket"], type=Ticket), result, now):
+                books.enter_statement(name, msgpack.decode(statement, type=Statement), now, news)
+        for entry_id, fields in view.results:
+            self._read_to = entry_id
+            with contextlib.suppress(msgspec.DecodeError):
+                ticket, result = (
+                    msgpack.decode(fields[1], type=Ticket),
+                    msgpack.decode(fields[-1], type=Result),
+                )
+                if books.enter_result(ticket, result, now):
                     results.append(result)
-        for pair, oldest in view.oldest.items() if len(view.results) < RESULTS_AT_ONCE else ():
-            books.write_off(pair, layout.added_at(oldest) if oldest else None, now, news)
-        queues = books.outstanding(now)
+        if len(view.results) < RESULTS_AT_ONCE:
+            for pair, (oldest, _) in view.heads.items():
+                books.write_off(pair, layout.added_at(oldest) if oldest else None, now, news)
+        queues, relays = books.outstanding(now), list(books.roll_call(now))
         for queue in queues:
-            queue.bytes = int(view.sizes.get(queue.pair) or 0) * bool(queue.pending)
-        relays = list(books.roll_call(now))
-        self._gone += (report.relay for report in relays if report.lost)
+            oldest, size = view.heads.get(queue.pair, (None, None))
+            queue.bytes = int(size or 0) if oldest else 0
+        self._gone = [name for name in statements if books.is_gone(name)]
+        heard = (queue.pair for report in relays for queue in report.queues)
+        self._stranger = next((pair for pair in heard if pair not in self._samples), None)
         return [Report("", news.take(), results, queues, relays=0), *relays]
-
-
-async def _hand_out(redis: Any, controls: Sequence[Control]) -> None:
-    """A full Redis refuses this, and must still be read, or it would stay full."""
-    with contextlib.suppress(OutOfMemoryError):
-        await redis.set(layout.CONTROLS, msgpack.encode(controls))

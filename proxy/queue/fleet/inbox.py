@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import secrets
-import socket
 import time
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -14,12 +13,12 @@ import structlog
 from msgspec import msgpack
 from redis.exceptions import ResponseError
 
-from proxy.messages import Control, Exchange, Pair, Reason, Result
+from proxy.messages import Exchange, Pair, Reason, Result
 from proxy.metrics import Tally
 from proxy.queue.fleet import layout, scripts
-from proxy.queue.fleet.layout import GROUP, Ticket
+from proxy.queue.fleet.layout import GROUP, Steering, Ticket
 from proxy.queue.fleet.server import RETRY_SECONDS, Down, Server
-from proxy.queue.interface import Handler, Pool
+from proxy.queue.interface import ROOM, Handler, Pool
 
 TEND_SECONDS = 1
 # A worker touches what it holds each time that it tends, however long a reference takes.
@@ -28,7 +27,7 @@ GONE_MS = 60 * 60 * 1000
 MOST_DELIVERIES = 3
 MOST_CLAIMS = 1024
 # Behind a reference that cannot keep up, old exchanges give way to new ones.
-LONG_LINE, STALE_MS = 320, 120_000
+STALE_MS = 120_000
 
 _Entry = tuple[bytes, dict[bytes, bytes]]
 
@@ -36,7 +35,7 @@ _Entry = tuple[bytes, dict[bytes, bytes]]
 @dataclass
 class FleetInbox:
     server: Server
-    name: str = field(default_factory=lambda: f"{socket.gethostname()}-{secrets.token_hex(4)}")
+    name: str = field(default_factory=layout.unique_name)
     salt: bytes = field(default_factory=secrets.token_bytes)
     tally: Tally = field(default_factory=Tally)
     consumers: list["_Consumer"] = field(default_factory=list)
@@ -92,13 +91,13 @@ class _Consumer:
                 await self._touch(redis, idle=ABANDONED_MS, retrycount=0)
 
     async def _join(self) -> None:
+        write = self._inbox.server.write_though_full
         async with self._inbox.server.use() as redis:
             with contextlib.suppress(ResponseError):  # It exists. Any other cause shows at the next step.
-                await redis.xgroup_create(self._key, GROUP, id="0", mkstream=True)
-            salt = await redis.get(layout.SALT) or await redis.set(
-                layout.SALT, self._inbox.salt, nx=True, get=True
+                await write(args=["XGROUP", "CREATE", self._key, GROUP, 0, "MKSTREAM"])
+            self._inbox.salt = (
+                await write(args=["SET", layout.SALT, self._inbox.salt, "NX", "GET"]) or self._inbox.salt
             )
-            self._inbox.salt = salt or self._inbox.salt
             for other in await redis.xinfo_consumers(self._key, GROUP):
                 if other["idle"] > GONE_MS and not other["pending"]:
                     await redis.xgroup_delconsumer(self._key, GROUP, other["name"])
@@ -127,10 +126,10 @@ class _Consumer:
         reads = redis.pipeline(transaction=False).get(layout.CONTROLS).xlen(self._key).time()
         reads.xpending_range(self._key, GROUP, "-", "+", MOST_CLAIMS, idle=ABANDONED_MS)
         controls, length, (now, _), abandoned = await reads.execute()
-        for control in msgpack.decode(controls, type=list[Control]) if controls else ():
-            if control.pair == self._pair:
-                self._paused = control.paused
-        self._stale_before = (1000 * now - STALE_MS) * (length > LONG_LINE)
+        for steering in msgpack.decode(controls, type=list[Steering]) if controls else ():
+            if steering.control.pair == self._pair:
+                self._paused = steering.control.paused
+        self._stale_before = 1000 * now - STALE_MS if length > ROOM else 0
         for each in abandoned:
             deliveries = each["times_delivered"] + 1
             # On its last try an exchange is the only suspect, so that none is blamed for another.

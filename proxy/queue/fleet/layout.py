@@ -1,10 +1,12 @@
 """What is kept in Redis, and under which keys."""
 
+import secrets
+import socket
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from proxy.messages import Pair, QueueState, Series
+from proxy.messages import Control, Pair, QueueState, Series
 
 # The number changes with the format, so that roles of different formats never read each other.
 _PREFIX = "driftline:1:"
@@ -36,23 +38,38 @@ def added_at(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
 
 
+def unique_name() -> str:
+    return f"{socket.gethostname()}-{secrets.token_hex(4)}"
+
+
 def _name(pair: Pair) -> str:
     return f"{quote(pair.route, safe='')}/{quote(pair.reference, safe=':')}"
+
+
+class Steering(Struct):
+    """A pair's control, as the monitor has it."""
+
+    control: Control
+    sample_changed: bool
+    """Until the operator changes the rate, a relay's own setting is a ceiling too."""
 
 
 class Ticket(Struct, frozen=True, array_like=True):
     """It travels beside an exchange and then beside its result, and can be read where they cannot."""
 
-    relay: str
+    publisher: str
     pair: Pair
     number: int
-    """A relay numbers each pair's exchanges from 1."""
+    """A publisher numbers each pair's exchanges from 1."""
     model: str
 
 
 class Statement(Struct):
-    """All that a relay has counted since it started. Only the latest is kept, so any may be lost."""
+    """All that a publisher has heard of its relay. Only the latest is kept, so any may be lost."""
 
+    relay: str
+    """It outlives its publishers, of which the one with the latest `started` speaks for it."""
+    started: float
     number: int
     counts: dict[Series, list[float]]
     issued: dict[Pair, int]

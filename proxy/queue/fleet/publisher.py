@@ -6,20 +6,20 @@ To the relays on its machine it is the worker and the monitor: it takes their ex
 import asyncio
 import contextlib
 import itertools
-import secrets
-import socket
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from msgspec import msgpack
+from msgspec.structs import replace
 from redis.exceptions import OutOfMemoryError
 
 from proxy.ledger import Ledger
 from proxy.messages import Control, Exchange, Pair, Reason
 from proxy.metrics import Tally
 from proxy.queue.fleet import layout, scripts
-from proxy.queue.fleet.layout import Statement, Ticket
+from proxy.queue.fleet.layout import Statement, Steering, Ticket
 from proxy.queue.fleet.server import RETRY_SECONDS, Down, Server
 from proxy.queue.interface import Feed, Inbox
 
@@ -36,11 +36,12 @@ Stamp = Callable[[Pair, Exchange], None]
 
 class Publisher:
     def __init__(
-        self, server: Server, inbox: Inbox, feed: Feed, controls: Sequence[Control], stamp: Stamp
+        self, server: Server, relay: str, inbox: Inbox, feed: Feed, controls: Sequence[Control], stamp: Stamp
     ) -> None:
         self.ledger = Ledger()
         self._server, self._inbox, self._feed = server, inbox, feed
-        self._name = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self._relay, self._name, self._started = relay, layout.unique_name(), time.time()
+        self._own_samples = {control.pair: control.sample for control in controls}
         self._controls = {control.pair: control for control in controls}
         self._streams = {
             pair: _Stream(server, self._name, pair, self.ledger.tally, stamp) for pair in self._controls
@@ -81,6 +82,8 @@ class Publisher:
     async def _state(self, *, leaving: bool = False) -> None:
         ledger = self.ledger
         statement = Statement(
+            self._relay,
+            self._started,
             next(self._numbers),
             ledger.tally.so_far,
             self.issued,
@@ -92,19 +95,25 @@ class Publisher:
         encoded = msgpack.encode(statement)
         with contextlib.suppress(Down):
             async with self._server.use() as redis:
-                if controls := await redis.get(layout.CONTROLS):
-                    live = msgpack.decode(controls, type=list[Control])
-                    self._controls |= {each.pair: each for each in live if each.pair in self._controls}
-                writes = redis.pipeline(transaction=False).hset(layout.STATEMENTS, self._name, encoded)
-                await writes.pexpire(layout.STATEMENTS, layout.MAX_AGE_MS).execute()
+                if steering := await redis.get(layout.CONTROLS):
+                    self._steer(msgpack.decode(steering, type=list[Steering]))
+                await self._server.write_though_full(args=["HSET", layout.STATEMENTS, self._name, encoded])
+                await redis.pexpire(layout.STATEMENTS, layout.MAX_AGE_MS)
+
+    def _steer(self, steering: list[Steering]) -> None:
+        for each in steering:
+            if (own := self._own_samples.get((control := each.control).pair)) is not None:
+                sample = control.sample if each.sample_changed else min(control.sample, own)
+                self._controls[control.pair] = replace(control, sample=sample)
 
 
 class _Stream:
     """One pair's exchanges on their way into Redis. While that is full, they wait and relays select less."""
 
-    def __init__(self, server: Server, relay: str, pair: Pair, tally: Tally, stamp: Stamp) -> None:
+    def __init__(self, server: Server, publisher: str, pair: Pair, tally: Tally, stamp: Stamp) -> None:
         self.issued = 0
-        self._server, self._relay, self._pair, self._tally, self._stamp = server, relay, pair, tally, stamp
+        self._server, self._publisher, self._pair = server, publisher, pair
+        self._tally, self._stamp = tally, stamp
         self._script = server.redis.register_script(scripts.PUBLISH)
         self._waiting: deque[tuple[Exchange, asyncio.Future[None]]] = deque()
         self._arrived = asyncio.Event()
@@ -147,10 +156,12 @@ class _Stream:
     async def _publish(self, batch: list[Exchange]) -> None:
         keys = (layout.exchanges_key(self._pair), layout.size_key(self._pair))
         numbered = enumerate(batch, self.issued + 1)
-        entries = ((Ticket(self._relay, self._pair, number, each.model), each) for number, each in numbered)
+        entries = (
+            (Ticket(self._publisher, self._pair, number, each.model), each) for number, each in numbered
+        )
         sent = False
         try:
-            async with self._server.use():
+            async with self._server.use(for_content=True):
                 sent = True
                 length, size = await self._script(keys, [*map(msgpack.encode, itertools.chain(*entries))])
             self._full = length >= layout.MOST_EXCHANGES or size >= layout.MOST_BYTES
@@ -158,9 +169,11 @@ class _Stream:
             self._down, self._full = True, False
             sent = sent and not isinstance(error.__cause__, OutOfMemoryError)
         # A batch that may have arrived is never sent again. If it did not, the monitor finds the gap.
-        self.issued += len(batch) * sent
-        for exchange in () if sent else batch:
-            self._drop(exchange)
+        if sent:
+            self.issued += len(batch)
+        else:
+            for exchange in batch:
+                self._drop(exchange)
 
     def _drop(self, exchange: Exchange) -> None:
         self._tally.count_shadow(exchange.model, self._pair.reference, Reason.QUEUE_DOWN)

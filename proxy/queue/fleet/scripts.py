@@ -13,7 +13,15 @@ redis.call('XTRIM', KEYS[1], 'MINID', string.format('%d', now - {MAX_AGE_MS}))
 redis.call('PEXPIRE', KEYS[1], {MAX_AGE_MS})
 """
 
-# A full Redis refuses a script only at its first write. So here the adding comes first...
+# A full Redis must refuse exchanges and nothing else, or it could not be emptied or steered.
+_THOUGH_FULL = "#!lua flags=allow-oom"
+
+SMALL_WRITE = f"""{_THOUGH_FULL}
+return redis.call(ARGV[1], unpack(ARGV, 2))
+"""
+"""Arguments: one command."""
+
+# Without flags, a script is refused only at its first write. So the adding comes first.
 PUBLISH = f"""{_NOW}
 local added = 0
 for at = 1, #ARGV, 2 do
@@ -30,8 +38,7 @@ return {{redis.call('XLEN', KEYS[1]), redis.call('INCRBY', KEYS[2], added)}}
 """
 """Keys: a pair's exchanges and their size. Arguments: tickets and exchanges. Gives their number and size."""
 
-# ...and here last, so that workers can still empty it.
-SETTLE = f"""{_NOW}
+SETTLE = f"""{_THOUGH_FULL}{_NOW}
 for at = 1, #ARGV, 3 do
   redis.call('XACK', KEYS[2], '{GROUP}', ARGV[at])
   redis.call('XDEL', KEYS[2], ARGV[at])
@@ -41,13 +48,21 @@ end
 """
 """Keys: the results and a pair's exchanges. Arguments: entry ids, tickets and results."""
 
-OLDEST = """
-local first = redis.call('XRANGE', KEYS[1], '-', '+', 'COUNT', 1)[1]
-return first and first[1]
+VIEW = f"""#!lua flags=no-writes{_NOW}
+local heads = {{}}
+for at = 3, #KEYS, 2 do
+  local first = redis.call('XRANGE', KEYS[at], '-', '+', 'COUNT', 1)[1]
+  table.insert(heads, {{first and first[1] or false, redis.call('GET', KEYS[at + 1])}})
+end
+local results = redis.call('XRANGE', KEYS[2], ARGV[1], '+', 'COUNT', ARGV[2])
+return {{now, redis.call('HGETALL', KEYS[1]), results, heads}}
 """
-"""The id of a stream's first entry, without its content."""
+"""Keys: the statements, the results, and each pair's exchanges and size. Arguments: a start and a count.
 
-SPEND = f"""{_NOW}
+Gives the time, the statements, those results, and each pair's oldest id and size. No exchange leaves Redis.
+"""
+
+SPEND = f"""{_THOUGH_FULL}{_NOW}
 local per_minute, bucket = tonumber(ARGV[1]), redis.call('HMGET', KEYS[1], 'left', 'at')
 local earned = (now - (bucket[2] or now)) * per_minute / 60000
 local left = math.min((bucket[1] or per_minute) + earned, per_minute) - ARGV[2]

@@ -16,10 +16,13 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from proxy.errors import StartError
+from proxy.queue.fleet import scripts
 
 CONNECT_SECONDS, REPLY_SECONDS = 2, 5
 RETRY_SECONDS = 0.25
-VET_SECONDS = 1
+VET_SECONDS = TROUBLE_SECONDS = 1
+LOG_SECONDS = 10
+_PASSING = ("BUSY", "MISCONF")
 _ALLOW = "or pass --allow-persistent-queue"
 
 
@@ -44,17 +47,23 @@ class Server:
             max_connections=10_000,
             **trust,
         )
-        self.trouble: str | None = "it has not answered yet"
+        self.write_though_full = self.redis.register_script(scripts.SMALL_WRITE)
         self._may_persist = may_persist
-        self._vetted_at = -math.inf
-        self._logged_at = -math.inf
+        self._cause = "it has not answered yet"
+        self._worked_at = self._failed_at = self._vetted_at = self._logged_at = -math.inf
+
+    @property
+    def trouble(self) -> str | None:
+        """A failure shows for a moment longer, since a full Redis fails at only some of its work."""
+        return None if self._worked_at > self._failed_at + TROUBLE_SECONDS else self._cause
 
     async def refuse_if_unfit(self) -> None:
         """Stops a start for what only the operator can mend. A Redis that is down must not do that."""
         try:
             await asyncio.wait_for(self._vet(), CONNECT_SECONDS)
         except (_Unfit, TypeError, exceptions.AuthenticationError, exceptions.ResponseError) as error:
-            raise StartError(f"queue: {error}") from error
+            if not str(error).startswith(_PASSING):
+                raise StartError(f"queue: {error}") from error
         except (exceptions.RedisError, OSError) as error:
             if isinstance(error.__context__, ssl.SSLCertVerificationError):
                 raise StartError(f"queue: {error} (name its certificate with queue_ca_bundle)") from error
@@ -62,19 +71,23 @@ class Server:
             await self.redis.aclose()
 
     @contextlib.asynccontextmanager
-    async def use(self) -> AsyncIterator[Any]:
-        """Raises Down."""
+    async def use(self, *, for_content: bool = False) -> AsyncIterator[Any]:
+        """Raises Down. Content is added only while Redis keeps nothing, and taken out in any case."""
         try:
-            if time.monotonic() > self._vetted_at + VET_SECONDS:
+            if for_content and time.monotonic() > self._vetted_at + VET_SECONDS:
                 await self._vet()
             yield self.redis
         except (_Unfit, exceptions.RedisError, OSError) as error:
-            self._vetted_at, self.trouble = -math.inf, str(error)[:200] or type(error).__name__
-            if time.monotonic() > self._logged_at + 10:
-                self._logged_at = time.monotonic()
-                structlog.get_logger().warning("cannot use the queue", cause=self.trouble)
-            raise Down(self.trouble) from error
-        self.trouble = None
+            self._cause, self._failed_at, self._vetted_at = (
+                str(error)[:200] or "no answer",
+                time.monotonic(),
+                -math.inf,
+            )
+            if self._failed_at > self._logged_at + LOG_SECONDS:
+                self._logged_at = self._failed_at
+                structlog.get_logger().warning("cannot use the queue", cause=self._cause)
+            raise Down(self._cause) from error
+        self._worked_at = time.monotonic()
 
     async def _vet(self) -> None:
         if self._may_persist:
@@ -83,6 +96,8 @@ class Server:
             try:
                 config = await self.redis.config_get("save", "appendonly")
             except exceptions.ResponseError as error:
+                if str(error).startswith(_PASSING):
+                    raise
                 raise _Unfit(
                     f"cannot tell whether Redis writes prompts to disk; allow CONFIG GET, {_ALLOW}"
                 ) from error

@@ -33,7 +33,6 @@ seccompProfile: {type: RuntimeDefault}
 {{- $own := printf "redis://%s-queue:6379" (include "driftline.name" .) }}
 {{- $_ := set $config "queue" (.Values.queue.url | default $own) }}
 {{- $_ := set $config "drain" (int .Values.relay.drainSeconds) }}
-{{- if .Values.queue.caSecret }}{{ $_ := set $config "queue_ca_bundle" "/etc/queue/ca.crt" }}{{ end }}
 {{- toYaml $config }}
 {{- end }}
 
@@ -77,16 +76,12 @@ spec:
         {{- else if eq $role "monitor" }}
         - {name: store, mountPath: /var/lib/driftline}
         {{- end }}
-        {{- if $.Values.queue.caSecret }}
-        - {name: queue-ca, mountPath: /etc/queue}
-        {{- end }}
+        {{- with $.Values.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
+    {{- with $.Values.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
     - {name: config, configMap: {name: {{ include "driftline.name" $ }}-config}}
     - {name: tmp, emptyDir: {}}
     {{- if eq $role "worker" }}
     - {name: models, emptyDir: {}}
-    {{- end }}
-    {{- with $.Values.queue.caSecret }}
-    - {name: queue-ca, secret: {secretName: {{ quote . }}}}
     {{- end }}
 {{- end }}

@@ -10,6 +10,8 @@ spec:
   template:
     metadata:
       labels: {{- include "driftline.labels" (list . "queue") | nindent 8 }}
+      annotations:
+        checksum/secrets: {{ print .Values.secrets | sha256sum }}
     spec:
       automountServiceAccountToken: false
       containers:

@@ -42,6 +42,8 @@ class Dialect:
     """Its mark in `/v1/models`."""
     fingerprint: str | None = None
     """A pattern for the `system_fingerprint` in its answers. A group, if it has one, is the build."""
+    lists_all_models: bool = True
+    """Hosted APIs also take aliases, and TGI adapters, that they do not list."""
     takes_any_name: bool = False
     """With one model loaded, it answers whatever name a request gives."""
     text_only: bool = False

@@ -22,9 +22,10 @@ DRAW = (
     "presence_penalty",
 )
 _NEUTRAL = msgspec.structs.asdict(Sampling())
+_KNOWN = ("engine", "ignored", "twisted")
 _IDLE_WHEN_GREEDY = ("temperature", "top_p", "top_k", "min_p")
 
-Origin = Literal["request", "operator", "model", "api", "engine", "ignored", "assumed", "unknown"]
+Origin = Literal["request", "operator", "model", "api", "engine", "ignored", "twisted", "assumed", "unknown"]
 Layers = list[tuple[Origin, Json]]
 
 
@@ -36,7 +37,7 @@ class Parameter(msgspec.Struct, frozen=True):
     """`unknown` without the model's files, when the value is only a stand-in."""
     effective: Any
     effective_from: Origin
-    """`engine` if it reports the value, `ignored` if it drops what was sent, `assumed` if neither."""
+    """`engine` if it reports it, `ignored` or `twisted` if it drops or misreads a field, else `assumed`."""
     differs: bool = False
     """The two are known to differ, in a way that changes this request's answer."""
 
@@ -84,7 +85,7 @@ def resolve(
     dropped = {name: assumed.get(name, _NEUTRAL[name]) for name in request.sent.keys() - heard}
     done: Layers = [
         ("ignored", {name: _NEUTRAL[name] for name in description.disabled}),
-        ("engine", dialect.twists(request)),
+        ("twisted", dialect.twists(request)),
         ("request", heard),
         ("engine", description.defaults),
         ("ignored", dropped),
@@ -102,9 +103,7 @@ def resolve(
         if name not in drawing and name != "max_tokens" and value == real == _NEUTRAL[name]:
             continue
         origin, source = origins[name], sources[name]
-        differs = (
-            value != real and name not in idle and origin != "unknown" and source in ("engine", "ignored")
-        )
+        differs = value != real and name not in idle and origin != "unknown" and source in _KNOWN
         row = Parameter(name, request.sent.get(name), value, origin, real, source, differs)
         (table if name in drawing else others).append(row)
     return Parameters(wanted, effective, tuple(table), tuple(others))

@@ -52,6 +52,9 @@ class Backend(Protocol):
     @property
     def models(self) -> Mapping[str, ServedModel]: ...
 
+    def address(self, model: ServedModel) -> str:
+        """What a request has as its `model` to get this one."""
+
     def adapter_of(self, request: Request) -> str:
         """The one that a request chooses otherwise than by naming it as its model, if any."""
 

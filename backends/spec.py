@@ -9,7 +9,8 @@ from yarl import URL
 from backends import engines
 
 ENGINE_NAMES = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(engines.__path__))
-LIBRARIES = ("guidance", "lmql", "neural-speed")
+CHOOSERS = ("guidance", "lmql")
+LIBRARIES = (*CHOOSERS, "neural-speed")
 """These have no server, and run in another interpreter."""
 _CHILDREN = "|".join(("transformers", "vllm", *LIBRARIES))
 

@@ -89,8 +89,8 @@ def serve(
 ) -> None:
     """Relay requests to the primary and shadow them to the references.
 
-    A SPEC is a URL, ENGINE=URL, transformers:MODEL or vllm:MODEL. Settings and engine arguments may follow
-    it within the same quotes:
+    A SPEC is a URL, ENGINE=URL, transformers:MODEL, vllm:MODEL or neural-speed:MODEL. Settings and engine
+    arguments may follow it within the same quotes:
 
     \b
       --reference "http://gpu2:8000 key_env=REFERENCE_KEY sample=0.1"

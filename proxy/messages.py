@@ -26,6 +26,11 @@ class Reason(StrEnum):
         reason.outcome = outcome
         return reason
 
+    @property
+    def shows_it_is_down(self) -> bool:
+        """Of the reference. A refusal is about one request, and an open circuit says nothing new."""
+        return self.outcome == "failed" and self not in (Reason.REJECTED, Reason.CIRCUIT_OPEN)
+
     SCORED = "scored", "compared"
     GENERATED = "generated", "compared"
     EMBEDDED = "embedded", "compared"

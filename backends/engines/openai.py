@@ -23,7 +23,7 @@ STANDARD_SHAPING = frozenset(
 
 
 class OpenAIServer:
-    dialect = Dialect("openai", STANDARD_PARAMETERS, STANDARD_SHAPING)
+    dialect = Dialect("openai", STANDARD_PARAMETERS, STANDARD_SHAPING, lists_all_models=False)
     # The most that OpenAI's legacy completions and TGI allow.
     top_logprobs = 5
     returns_ids = False
@@ -43,6 +43,9 @@ class OpenAIServer:
     async def settle_in(self) -> "OpenAIServer":
         """Learn what the list of models does not say, and give the backend to use."""
         return self
+
+    def address(self, model: ServedModel) -> str:
+        return model.name
 
     def adapter_of(self, request: Request) -> str:
         return request.adapter
@@ -95,7 +98,7 @@ class OpenAIServer:
         }
 
     def spell_model(self, model: ServedModel) -> Json:
-        return {"model": model.name}
+        return {"model": self.address(model)}
 
     def spell_chain(self, ask: GenerateRequest) -> Json:
         """Ask for another engine's sampler order and penalty scope. Most engines have only their own."""

@@ -46,9 +46,9 @@ class SGLang(OpenAIServer):
         named = "" if request.model in self.models else request.model.partition(":")[2]
         return named or request.adapter
 
-    def spell_model(self, model: ServedModel) -> Json:
+    def address(self, model: ServedModel) -> str:
         # An adapter's bare name, though it is listed, gets the base model.
-        return {"model": f"{model.base.name}:{model.name}" if model.base else model.name}
+        return f"{model.base.name}:{model.name}" if model.base else model.name
 
     def ask_for_evidence(self, request: Request) -> Json:
         refuses_ids = request.stream and request.endpoint == "chat"

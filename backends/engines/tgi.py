@@ -66,6 +66,7 @@ class Tgi(OpenAIServer):
             | {"stop_token_ids", "eos_token_id", "ignore_eos", "use_beam_search"}
         ),
         twists=_twists,
+        lists_all_models=False,
         raw_logprobs=False,
         seed_repeats_ranks=False,
         fingerprint=r"(\d+\.\d+\.\d+)(?:-dev\d*)?-(?:native|sha-[0-9a-f]+)",

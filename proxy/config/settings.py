@@ -18,7 +18,7 @@ from yarl import URL
 
 from backends.request import read_sampling
 from backends.sampling import Sampling
-from backends.spec import LIBRARIES, Child, Remote, parse_spec
+from backends.spec import CHOOSERS, LIBRARIES, Child, Remote, parse_spec
 from proxy.messages import Control, Pair
 from proxy.metrics import PRIMARY
 
@@ -199,6 +199,13 @@ class Route(_Strict):
             return read_sampling(defaults)
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from error
+
+    @checks_all(mode="after")
+    def _can_answer(self) -> Self:
+        for backend in (self.primary, *self.references):
+            if backend.target.engine in CHOOSERS:
+                raise ValueError(f"{backend.target.engine} only chooses among endings, so it is for `eval`")
+        return self
 
     @checks("references")
     @classmethod

@@ -120,4 +120,5 @@ def _describe(error: ErrorDetails) -> str:
         return f"{place}: unknown setting" + (f"; did you mean {meant[0]}?" if meant else "")
     if error["type"] == "missing":
         return f"{place}: missing"
+    place = place.removesuffix(f"routes.{DEFAULT_ROUTE}")
     return f"{place}: {error['msg'].removeprefix('Value error, ')}"

@@ -20,6 +20,7 @@ FAILURE_PAUSE = 1
 # On the low side, so that an estimate is on the high side.
 BYTES_PER_TOKEN = 3
 TEMPLATE_TOKENS = 40
+_OF_A_DRAW = ("top_p", "top_k", "min_p", "seed", "use_beam_search", "length_penalty", "best_of")
 
 
 class OutOfBudget(Exception):
@@ -41,6 +42,12 @@ def estimated_tokens(request: Request) -> int:
 def limited(request: Request, tokens: int) -> Request:
     """With a length limit, so that a primary that never stops cannot hold a command up."""
     return request if request.sent.get("max_tokens") else request_of(request.body | {"max_tokens": tokens})
+
+
+def as_greedy(request: Request) -> Request:
+    """Without what shapes a draw, too: on TGI, a top_p brings chance back in."""
+    body = {name: value for name, value in request.body.items() if name not in _OF_A_DRAW}
+    return request_of(body | {"temperature": 0, "n": 1})
 
 
 def exchange_of(request: Request, answer: bytes, model: str, *, streamed: bool) -> Exchange:
@@ -91,7 +98,7 @@ class Asker:
 
     async def _send(self, body: Json) -> Asked:
         body = {self._limit_name if name == "max_tokens" else name: value for name, value in body.items()}
-        request = request_of(body | ({"model": self.model} if self.model else {}))
+        request = request_of(body | ({"model": self.side.backend.address(self.served)} if self.model else {}))
         for pause in RATE_LIMIT_PAUSES:
             try:
                 return await self._send_once(request)

@@ -101,7 +101,7 @@ async def paired(route: Route, named: str = "", budget: int | None = None) -> As
             pinned = settings.model_copy(
                 update={
                     "model": other.model,
-                    "models": {},
+                    "models": {served.name: other.model},
                     "tokens_per_minute": None,
                     "requests_per_minute": None,
                 }

@@ -32,12 +32,8 @@ class Side:
         models, name = self.backend.models, self.settings.model
         served = ", ".join([*models][:8]) + ", ..." * (len(models) > 8)
         if name:
-            # Hosted APIs take aliases that they do not list.
-            if (
-                models
-                and self.backend.dialect.name != "openai"
-                and not {name, f"{name}:latest"} & models.keys()
-            ):
+            listed = {name, f"{name}:latest"} & models.keys()
+            if models and self.backend.dialect.lists_all_models and not listed:
                 raise self.error(f"wrong model name {name!r}; it serves {served}")
             return models.get(name, ServedModel(name))
         if model := likely(models):

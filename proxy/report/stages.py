@@ -23,6 +23,7 @@ _ORIGINS: dict[Origin, str] = {
     "api": "the API's default",
     "engine": "the engine's default",
     "ignored": "what was sent is ignored",
+    "twisted": "how the engine reads this request",
     "assumed": "assumed",
     "unknown": "unknown: no model files",
 }

@@ -129,7 +129,7 @@ class Pipeline:
             backend, model = await self._match(request.model, adapter, primary)
         except (Skip, errors.BackendError) as error:
             obstacle = error  # The checks that need no reference still run.
-        if adapter and model and not exchange.model.endswith(f":{adapter}"):
+        if adapter and model and exchange.model.rpartition(":")[2] != adapter:
             result.model = f"{exchange.model}:{adapter}"  # An adapter has a verdict of its own.
 
         case = await self._normalize(request, answer, primary, model)

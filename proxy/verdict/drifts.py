@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import get_args
 
 from proxy.evidence import Cause, Check
@@ -14,7 +13,7 @@ from proxy.verdict.exact import explain_check
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
-from proxy.verdict.verdict import Drift
+from proxy.verdict.verdict import Drift, timestamp
 from proxy.verdict.watch import ALL, Part, Watch, is_within, parts_of
 
 # Other traffic is taken to be unaffected once there is this much of it.
@@ -74,7 +73,7 @@ def _drift(
         claim = "changes the text on its way out: it does not fit the reference"
         explanation = replace(explanation, cause="decoding", claim=claim, confirmed=False, rivals=())
     share = min(explanation.affected / len(since), 1.0)
-    began = datetime.fromtimestamp(onset, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    began = timestamp(onset)
     return Drift(
         cause=explanation.cause,
         sentence=_sentence(

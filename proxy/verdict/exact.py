@@ -54,6 +54,8 @@ def describe_parameters(rows: Sequence[Parameter]) -> tuple[str, str]:
         + " (the value sent is ignored)" * (row.sent is not None)
         for row in rows
     ]
+    if any(row.effective_from == "twisted" for row in rows):
+        return "; ".join(facts), "The engine reads one of the request's fields so. Have clients leave it out."
     omitted = [row for row in rows if row.sent is None]
     if not omitted:
         advice = "Switch that sampler on in the engine, or send it under the engine's name for it."

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -16,7 +15,7 @@ from proxy.verdict.drifts import find_drifts
 from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Record
 from proxy.verdict.rules import NEED_THE_REFERENCE, PROMPT
-from proxy.verdict.verdict import Verdict
+from proxy.verdict.verdict import Verdict, timestamp
 from proxy.verdict.watch import Watch
 
 REMEMBERED = 1500
@@ -74,7 +73,7 @@ class Judge:
         """Gives the readings that counted. `pairs` is how many judges share the one false alarm a year."""
         memory, reason = self.memory, result.reason
         compared = reason.outcome == "compared"
-        if compared or (reason.outcome == "failed" and reason not in (Reason.REJECTED, Reason.CIRCUIT_OPEN)):
+        if compared or reason.shows_it_is_down:
             memory.failures, memory.last_reason = 0 if compared else memory.failures + 1, reason
         elif reason is Reason.NO_REFERENCE:
             memory.last_reason = reason
@@ -155,7 +154,7 @@ class Judge:
             model=model,
             primary=primary,
             reference=reference,
-            saved_at=datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            saved_at=timestamp(now),
             levels=measure(evidence),
             accepted=tuple(sorted({*self.tolerances.accepted, *verdict.causes})),
             template_signatures=tuple(sorted(signatures)),

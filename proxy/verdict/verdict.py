@@ -1,7 +1,7 @@
 """What is said of one model and reference. `/api/status` shows these as they are."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -59,3 +59,7 @@ class Verdict(Struct, kw_only=True):
 
 def worst(verdicts: Iterable[Verdict]) -> State:
     return max((each.verdict for each in verdicts), key=STATES.index, default="inconclusive")
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -290,10 +290,13 @@ class OpenLLM(Imitation):
         super().__init__(engine)
 
     def routes(self):
-        return {
+        return super().routes() | {
             "/v1/generate": self.generate,
             "/v1/helpers/messages": lambda b: self.files.render(b).encode(),
         }
+
+    def complete(self, body):
+        return self.answer(body, **among(self.defaults | body, "temperature", "top_p", "max_tokens"))
 
     def generate(self, body):
         require(body.keys() <= {"prompt", "llm_config", "stop", "adapter_name"}, "unexpected keyword")

@@ -160,6 +160,17 @@ def test_as_a_primary_it_is_scored(subject, serve):
     assert subject.name == "ollama" or max(each["gap"] for each in comparisons) < 0.03
 
 
+def test_explain_finds_nothing_wrong_with_a_healthy_imitation(subject, driftline):
+    if subject.name not in IMITATED:
+        pytest.skip("the real engines' own faults are in tests/engines")
+    sides = [f"{subject.spec} key_env=KEY", subject.reference][:: -1 if subject.name == "openllm" else 1]
+    fields = ("--set", "temperature=0.4", "--set", "top_p=0.9", "--set", "max_tokens=6", "--model", SMOL)
+    done = driftline(
+        "explain", "Hi", "--primary", sides[0], "--reference", sides[1], *fields, "--json", env={"KEY": KEY}
+    )
+    assert (done.json["causes"], done.status in (0, 3)) == ([], True)
+
+
 def test_openllms_own_request_model_keeps_every_parameter():
     sampling = Sampling(temperature=0.3, top_p=0.8, repetition_penalty=1.2, max_tokens=9, stop=("x",))
     ask = GenerateRequest(ServedModel(SMOL), request_of(COUNTING), sampling, Chain())

@@ -9,10 +9,10 @@ from typing import get_args
 
 import msgspec
 
-from backends.request import Request, request_of
+from backends.request import Request
 from proxy.config.settings import NO_PRIMARY, ReferenceSettings, Route
 from proxy.errors import StartError
-from proxy.offline.asking import estimated_tokens, limited
+from proxy.offline.asking import as_greedy, estimated_tokens, limited
 from proxy.offline.check import probes, snapshot
 from proxy.offline.check.contrasts import Contraster
 from proxy.offline.check.report import conclude, document_of
@@ -139,7 +139,9 @@ class CheckCommand:
             self._run = run = Run(pairing, tally, self.terminal.progress, options.parallel, thorough)
             run.against, run.recording = self._against, [] if options.save_snapshot else None
             if not requests:
-                self._groups, unsuited = probes.groups(pairing.files, sampled=not options.save_snapshot)
+                self._groups, unsuited = probes.groups(
+                    pairing.files, pairing.primary.side.backend.dialect, sampled=not options.save_snapshot
+                )
                 tally.unverified += unsuited
             if not requests or self._against or options.save_snapshot:
                 run.contraster = Contraster(pairing.primary)
@@ -158,7 +160,7 @@ class CheckCommand:
 
     def _prepared(self, request: Request) -> Request:
         if self.options.save_snapshot:  # Only a greedy answer can be had again.
-            request = request_of(request.body | {"temperature": 0, "n": 1})
+            request = as_greedy(request)
         return limited(request, ANSWER_TOKENS)
 
     def _announce(self, run: Run) -> None:
@@ -169,7 +171,9 @@ class CheckCommand:
             return
         options, requests, more = self.options, self._requests, 0
         if not requests:
-            fresh, _ = probes.groups(pairing.files, sampled=not options.save_snapshot)
+            fresh, _ = probes.groups(
+                pairing.files, pairing.primary.side.backend.dialect, sampled=not options.save_snapshot
+            )
             requests, more = [probe.request for probe in probes.in_turn(fresh, chat=True)], FURTHER_TOKENS
         if run.contraster:
             more += CONTRAST_TOKENS * len(run.contraster.every)

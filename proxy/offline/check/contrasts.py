@@ -77,7 +77,8 @@ def _contrasts(dialect: Dialect) -> Iterator[Contrast]:
         "n": (_HOT | {"n": 2}, lambda _, others: len(others) == 2),
     }
     for name, (change, holds) in effects.items():
-        if name in dialect.parameters and dialect.ignores.isdisjoint(change):
+        twisted = dialect.twists(request_of(prose("", 0) | change))
+        if name in dialect.parameters and dialect.ignores.isdisjoint(change) and not twisted:
             yield Contrast(name, change, holds, complaint=name)
 
 

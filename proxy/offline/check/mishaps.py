@@ -30,8 +30,7 @@ class Mishaps:
 
     def shadowed(self, reason: Reason) -> None:
         self._answered, self._primary_in_a_row = self._answered + 1, 0
-        down = reason.outcome == "failed" and reason is not Reason.REJECTED
-        self._reference_in_a_row = self._reference_in_a_row + 1 if down else 0
+        self._reference_in_a_row = self._reference_in_a_row + 1 if reason.shows_it_is_down else 0
         if self._reference_in_a_row >= IN_A_ROW_TO_GIVE_UP:
             self.fatal = f"The reference is failing ({reason})."
 

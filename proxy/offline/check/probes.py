@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from backends.dialect import Dialect
 from backends.model.files import ModelFiles
 from backends.request import Json, Request, request_of
 
@@ -96,8 +97,10 @@ class Group:
         )
 
 
-def groups(files: ModelFiles | None, *, sampled: bool = True) -> tuple[list[Group], list[str]]:
-    """The groups that suit a model, and the names of those that do not."""
+def groups(
+    files: ModelFiles | None, dialect: Dialect, *, sampled: bool = True
+) -> tuple[list[Group], list[str]]:
+    """The groups that suit a model and its engine, and the names of those that do not."""
     every = [
         Group("plain chats", 4, prose, LOADED),
         Group("digits and whitespace", 3, _each_of(_DIGITS)),
@@ -117,9 +120,14 @@ def groups(files: ModelFiles | None, *, sampled: bool = True) -> tuple[list[Grou
         Group("requests sent alone", 3, prose, ALONE),
         Group("a warm cache", 3, lambda topic, number: _long(topic, number, sentences=12), WARM),
     ]
-    toolless = files and not any("tools" in template.source for template in files.templates.values())
-    kept = [each for each in every if (sampled or each.greedy) and not (toolless and each.name == "tools")]
-    return kept, ["tool calls (the model's template has none)"] if toolless else []
+    unsuited = {}
+    if files and not any("tools" in template.source for template in files.templates.values()):
+        unsuited["tools"] = "tool calls (the model's template has none)"
+    for name, parameter in (("penalties", "frequency_penalty"), ("stop strings", "stop")):
+        if parameter not in dialect.parameters:
+            unsuited[name] = f"{name} ({dialect.name} has no `{parameter}`)"
+    kept = [each for each in every if (sampled or each.greedy) and each.name not in unsuited]
+    return kept, [*unsuited.values()]
 
 
 def in_turn(some: list[Group], *, chat: bool) -> Iterator[Probe]:

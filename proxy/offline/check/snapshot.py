@@ -1,18 +1,15 @@
 """A primary's greedy answers, kept so that they can later stand in for a reference."""
 
 import json
-from collections.abc import Mapping
-from datetime import UTC, datetime
+import time
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import msgspec
 
 from backends.answer import Answer
-from backends.description import Description
-from backends.embeddings import EmbedRequest
 from backends.engines.openai import OpenAIServer
-from backends.errors import BadAnswer, BadRequest, NotHonoured, ServerError
+from backends.errors import BadAnswer, BadRequest, ServerError
 from backends.protocol import GenerateRequest, Generation, ServedModel
 from backends.request import Json, Request, request_of
 from backends.wire import parse_answer
@@ -22,6 +19,7 @@ from proxy.evidence import Reading, SelfTest
 from proxy.offline.asking import Asked
 from proxy.offline.inputs.rows import read_rows
 from proxy.shadow.selftest import SelfTester
+from proxy.verdict.verdict import timestamp
 
 FORMAT = 1
 # About ten tokens: rounding seldom parts answers so early, and other weights mostly do.
@@ -57,16 +55,13 @@ def entry_of(request: Request, first: Asked, second: Asked) -> Entry:
 
 
 def snapshot_text(model: str, failing: list[str], entries: list[Entry]) -> str:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = timestamp(time.time())
     snapshot = Snapshot(FORMAT, saved_at=now, model=model, failing=failing, exchanges=entries)
     return json.dumps(msgspec.to_builtins(snapshot), indent=1) + "\n"
 
 
-class Recorded:
+class Recorded(OpenAIServer):
     """A snapshot as a backend that generates."""
-
-    dialect = OpenAIServer.dialect
-    models: Mapping[str, ServedModel]
 
     def __init__(self, path: Path) -> None:
         self.models = {}
@@ -87,26 +82,8 @@ class Recorded:
         recorded, steady = self._entries[_key(request)]
         return Reading(_opening(answer) != _opening(recorded)) if steady else None
 
-    def adapter_of(self, request: Request) -> str:
-        return ""
-
     async def generate(self, ask: GenerateRequest) -> Generation:
         return Generation(self._entries[_key(ask.request)][0], None, 0.0)
-
-    async def embed(self, ask: EmbedRequest) -> NoReturn:
-        raise NotHonoured("embeddings")
-
-    async def describe(self, model: str) -> Description:
-        return Description()
-
-    async def render(self, request: Request) -> None:
-        return None
-
-    async def replay(self, request: Request) -> Answer:
-        raise NotHonoured("replay")
-
-    def ask_for_evidence(self, request: Request) -> Json:
-        return {}
 
 
 class Untested(SelfTester):

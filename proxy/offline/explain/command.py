@@ -61,7 +61,7 @@ def explain(
     terminal.run(work())
     conclusion = conclude(inquiry, interrupted=terminal.interrupted)
     if script and met and inquiry.as_sent:
-        write(script, repro.script(inquiry, conclusion, met, met.second))
+        write(script, repro.script(inquiry, conclusion, met))
         inquiry.notes.append(f"The script is in {script}.")
     sides = {"Primary": str(met.primary.side), "Reference": str(met.second.side)} if met else {}
     terminal.report(

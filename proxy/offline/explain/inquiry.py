@@ -21,7 +21,7 @@ from proxy.errors import StartError
 from proxy.evidence import Check
 from proxy.finding import Finding
 from proxy.messages import Reason, Result
-from proxy.offline.asking import ANSWER_SECONDS, Asker, limited
+from proxy.offline.asking import ANSWER_SECONDS, Asker, as_greedy, limited
 from proxy.offline.check.probes import as_completion, prose
 from proxy.offline.pairing import Pairing
 from proxy.offline.sides import blaming
@@ -31,10 +31,9 @@ from proxy.shadow.primary import METADATA_SECONDS
 ANSWER_TOKENS = 128
 # One sampled answer cannot show a wrong sampler. Colder ones than this mostly repeat each other.
 MORE_DRAWS, DRAW_TOKENS, COLDEST_TO_REDRAW = 7, 64, 0.5
-_GREEDY = {"temperature": 0, "n": 1}
 FEWEST_TOKENS = 24
-_CONTROL = prose("harbours", 0) | _GREEDY | {"max_tokens": 48}
-_NOT_GREEDY = ("use_beam_search", "length_penalty", "best_of", "seed", "stream", "stream_options")
+_CONTROL = prose("harbours", 0) | {"temperature": 0, "max_tokens": 48}
+_NOT_AGAIN = ("best_of", "seed", "stream", "stream_options")
 
 
 class OwnWay(msgspec.Struct, frozen=True):
@@ -108,8 +107,8 @@ class Inquiry:
             self.again.append(await shadow(request))
             self.greedy = self.again[0]
         else:
-            body = {name: value for name, value in request.body.items() if name not in _NOT_GREEDY}
-            self.greedy = await shadow(request_of(body | _GREEDY))
+            body = {name: value for name, value in request.body.items() if name not in _NOT_AGAIN}
+            self.greedy = await shadow(as_greedy(request_of(body)))
             if not sampling.greedy and self.as_sent.reason is Reason.SCORED:
                 limit = min(request.sent.get("max_tokens") or DRAW_TOKENS, DRAW_TOKENS)
                 shorter = request_of(body | {"n": 1, _limit_name(request): limit})

@@ -16,12 +16,12 @@ USUAL_URL = "http://127.0.0.1:8000"
 _LEFT_OUT = ("model", "user", "metadata", "logprobs", "top_logprobs", "return_token_ids")
 
 
-def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing, reference: Asker) -> str:
+def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing) -> str:
     """It names the variables that hold keys, and holds no key."""
     # Only a sampler's fault needs chance left in.
     result = inquiry.as_sent if "sampling" in conclusion.causes else inquiry.greedy or inquiry.as_sent
     sent = result.finding.request if result and result.finding else inquiry.request.body
-    route = pairing.pipeline.route
+    route, reference = pairing.pipeline.route, pairing.second
     plain = reference.side.backend.dialect is Transformers.dialect and not reference.served.base
     weights = reference.served.root if plain else None
     pinned = (
@@ -43,7 +43,7 @@ def script(inquiry: Inquiry, conclusion: Conclusion, pairing: Pairing, reference
 
 
 def _server(asker: Asker) -> dict[str, str | None]:
-    side, model = asker.side, asker.model
+    side, model = asker.side, asker.side.backend.address(asker.served)
     target = side.settings.target
     started_as = {"started_as": side.settings.spec} if isinstance(target, Child) else {}
     url = USUAL_URL if isinstance(target, Child) else target.url

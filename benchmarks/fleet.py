@@ -16,8 +16,9 @@ import psutil
 from benchmarks.relay import load, proxies
 from benchmarks.spread import ratios, spread
 from tests.support import traffic
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, kill
 from tests.support.running import CHAT, SMOL, Command, until
+from tests.support.scripted import Scripted, hangs
 
 ROUNDS, SECONDS = 3, 10
 REFERENCE_SECONDS, RATE = 0.1, 300
@@ -42,6 +43,22 @@ def compared_a_second(primary, reference, workers):
             load.at_rate(relay.url, [load.body(load.SMALL)], 150, seconds)
             marks.append((fleet.monitor.status()["shadows"]["compared"], time.monotonic()))
         return (marks[1][0] - marks[0][0]) / (marks[1][1] - marks[0][1])
+
+
+def seconds_to_take_over(primary):
+    """From a worker's death until another asks the reference about its exchange."""
+    with (
+        contextlib.closing(Scripted(hangs)) as reference,
+        fleet_with(primary, reference.url) as (fleet, relay),
+    ):
+        doomed = fleet.start("worker")
+        relay.post()
+        until(lambda: reference.seen)
+        fleet.start("worker")
+        kill(doomed)
+        died_at = time.monotonic()
+        until(lambda: len(reference.seen) > 1)
+        return time.monotonic() - died_at
 
 
 def costs(memo, stream):
@@ -78,13 +95,10 @@ def costs(memo, stream):
 
 def main():
     with proxies.engine() as primary, proxies.engine("engine", REFERENCE_SECONDS) as reference:
-        one, four = zip(
-            *([compared_a_second(primary, reference, n) for n in (1, 4)] for _ in range(ROUNDS)), strict=True
-        )
-    print(
-        f"1 worker {spread(one, '{:.1f}')}, 4 workers {spread(four, '{:.1f}')}: {spread(ratios(four, one))}x",
-        flush=True,
-    )
+        rounds = [[compared_a_second(primary, reference, count) for count in (1, 4)] for _ in range(ROUNDS)]
+        one, four = zip(*rounds, strict=True)
+        print(f"1 worker {spread(one)}, 4 workers {spread(four)}: {spread(ratios(four, one))}x")
+        print(f"taken over after {seconds_to_take_over(primary):.1f} s", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         real = Command(Path(folder), "engine", SMOL, "--port", 0)
         with contextlib.closing(real), proxies.engine("memo", real.url) as memo:

@@ -73,11 +73,8 @@ def _calls(body: Json, choice: Choice) -> Iterator[Json]:
         if isinstance(arguments, dict) and not strict:
             arguments = _with_values_marked(arguments)
         function = {"name": _marked(call.name), "arguments": arguments}
-        yield {
-            "id": f"call{at:05}",
-            "type": "function",
-            "function": function,
-        }  # Mistral's needs nine characters.
+        # Mistral's templates insist on an id of nine characters.
+        yield {"id": f"call{at:05}", "type": "function", "function": function}
 
 
 def _with_values_marked(value: Any, depth: int = MAX_DEPTH) -> Any:

@@ -17,7 +17,7 @@ from proxy.monitor.disk import Disk, Unavailable
 from proxy.monitor.journal import Journal
 from proxy.monitor.judges import Judges
 from proxy.monitor.setups import Names, Setups
-from proxy.queue.interface import Feed
+from proxy.queue.interface import Bookmark, Feed
 from proxy.store import baselines, books, findings, history, judges
 from proxy.store.claims import Claims
 from proxy.store.content import Content
@@ -96,20 +96,8 @@ class Keeper:
             # All are taken at one moment, so that the books cover exactly what the judges have seen.
             journal, self.journal, now = self.journal, Journal(), time.time()
             snapshots, bookmark = self._changed_judges(), self._feed.bookmark()
-            counts = {
-                (metrics.SHADOWS.name, labels): row[:] for labels, row in self._tally.rows(metrics.SHADOWS)
-            }
-
-            def save(store: Connection) -> None:
-                for snapshot in snapshots:
-                    judges.save(store, snapshot, now)
-                if bookmark and self.setups.books is not None:
-                    books.save(store, self.setups.books, counts, bookmark.memory)
-
             with self.tolerating():
-                if snapshots or bookmark:
-                    await self.disk.use(save, None)
-                self._saved |= {each.names: (each.recorded, each.memory) for each in snapshots}
+                await self._save(snapshots, bookmark, now)
             with self.tolerating():
                 for part in (journal.write_history, journal.write_findings) if journal else ():
                     await self.disk.use(part, None)
@@ -139,6 +127,20 @@ class Keeper:
         except Unavailable as error:
             self._tally.count(metrics.STORE_ERRORS, ())
             self._trouble = time.monotonic(), str(error)
+
+    async def _save(self, snapshots: list[judges.Snapshot], bookmark: Bookmark | None, now: float) -> None:
+        shadows = metrics.SHADOWS
+        counts = {(shadows.name, labels): row[:] for labels, row in self._tally.rows(shadows)}
+
+        def together(store: Connection) -> None:
+            for snapshot in snapshots:
+                judges.save(store, snapshot, now)
+            if bookmark and self.setups.books is not None:
+                books.save(store, self.setups.books, counts, bookmark.memory)
+
+        if snapshots or bookmark:
+            await self.disk.use(together, None)
+        self._saved |= {each.names: (each.recorded, each.memory) for each in snapshots}
 
     async def _claim_judges(self) -> None:
         for names in self._judges.by_pair.keys() - self._saved if self.restored else ():

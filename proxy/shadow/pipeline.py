@@ -157,9 +157,8 @@ class Pipeline:
         backend = await self.reference.contact.backend()
         name = name or self.route.primary.model or ""
         match = match_adapter if adapter else match_model
-        if model := match(
-            adapter or name, self.primary.models(primary), backend.models, self.reference.settings
-        ):
+        served, settings = self.primary.models(primary), self.reference.settings
+        if model := match(adapter or name, served, backend.models, settings):
             return backend, model
         raise Skip(Reason.UNKNOWN_MODEL)
 
@@ -193,9 +192,8 @@ class Pipeline:
         if wanted and (again := await self.primary.replay(primary, shadow.case.request)):
             with contextlib.suppress(Skip, errors.BackendError, TimeoutError):
                 await asyncio.wait_for(shadow.add_replay(again), deadline)
-        evidence.self_test = await shadow.test_reference(
-            reference.tester, doubt=is_doubtful(evidence.readings)
-        )
+        doubt = is_doubtful(evidence.readings)
+        evidence.self_test = await shadow.test_reference(reference.tester, doubt=doubt)
 
 
 def _bare_evidence(exchange: Exchange, traffic: TrafficClass) -> Evidence:

@@ -111,7 +111,8 @@ class Scoring:
                 # Logprobs that begin with the content, and not with the reasoning, would be misplaced.
                 opening = reply.text.encode()[: reply.verbatim[0][1]]
                 aligned = b"".join(entry.piece for entry in choice.tokens).startswith(opening)
-                choice = msgspec.structs.replace(choice, content=reply.text, tokens=choice.tokens * aligned)
+                entries = choice.tokens if aligned else []
+                choice = msgspec.structs.replace(choice, content=reply.text, tokens=entries)
             elif choice.reasoning:
                 raise Skip(Reason.UNSUPPORTED_CONTENT)
         served = served_tokens(prompt, choice, self.case.sampling, files.vocabulary, files.end_ids)

@@ -139,6 +139,15 @@ def test_tls_and_a_password_work_and_their_mistakes_are_named(
     assert "p@ss" not in monitor.log + relay.log
 
 
+def test_one_publisher_speaks_for_all_of_a_relays_processes(fleet_of, scripted):
+    fleet = fleet_of("--primary", scripted().url, "--reference", scripted().url)
+    monitor, _, relay = fleet.start("monitor"), fleet.start("worker"), fleet.start("relay", "--workers", 2)
+    until(lambda: monitor.metric("relays") == 2)
+    assert fleet.send([relay], 64, at_once=16) == {200: 64}
+    assert monitor.settled(64) == {"generated": 64}
+    assert relay.metric("relay_requests_total") == relay.metric("relay_published_total") == 64
+
+
 def test_a_relay_serves_before_redis_is_there(fleet_of, scripted):
     fleet = fleet_of("--primary", scripted().url, "--reference", scripted().url)
     fleet.redis.close()

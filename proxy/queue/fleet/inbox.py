@@ -95,9 +95,8 @@ class _Consumer:
         async with self._inbox.server.use() as redis:
             with contextlib.suppress(ResponseError):  # It exists. Any other cause shows at the next step.
                 await write(args=["XGROUP", "CREATE", self._key, GROUP, 0, "MKSTREAM"])
-            self._inbox.salt = (
-                await write(args=["SET", layout.SALT, self._inbox.salt, "NX", "GET"]) or self._inbox.salt
-            )
+            if shared := await write(args=["SET", layout.SALT, self._inbox.salt, "NX", "GET"]):
+                self._inbox.salt = shared
             for other in await redis.xinfo_consumers(self._key, GROUP):
                 if other["idle"] > GONE_MS and not other["pending"]:
                     await redis.xgroup_delconsumer(self._key, GROUP, other["name"])

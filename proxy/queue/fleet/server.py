@@ -24,6 +24,8 @@ VET_SECONDS = TROUBLE_SECONDS = 1
 LOG_SECONDS = 10
 _PASSING = ("BUSY", "MISCONF")
 _ALLOW = "or pass --allow-persistent-queue"
+_HIDES = f"cannot tell whether Redis writes prompts to disk; allow CONFIG GET, {_ALLOW}"
+_PERSISTS = f'Redis would write prompts to disk; start it with --save "" --appendonly no, {_ALLOW}'
 
 
 class Down(Exception):
@@ -78,11 +80,8 @@ class Server:
                 await self._vet()
             yield self.redis
         except (_Unfit, exceptions.RedisError, OSError) as error:
-            self._cause, self._failed_at, self._vetted_at = (
-                str(error)[:200] or "no answer",
-                time.monotonic(),
-                -math.inf,
-            )
+            self._cause = str(error)[:200] or "no answer"
+            self._failed_at, self._vetted_at = time.monotonic(), -math.inf
             if self._failed_at > self._logged_at + LOG_SECONDS:
                 self._logged_at = self._failed_at
                 structlog.get_logger().warning("cannot use the queue", cause=self._cause)
@@ -90,19 +89,15 @@ class Server:
         self._worked_at = time.monotonic()
 
     async def _vet(self) -> None:
-        if self._may_persist:
-            await self.redis.ping()
-        else:
-            try:
-                config = await self.redis.config_get("save", "appendonly")
-            except exceptions.ResponseError as error:
-                if str(error).startswith(_PASSING):
-                    raise
-                raise _Unfit(
-                    f"cannot tell whether Redis writes prompts to disk; allow CONFIG GET, {_ALLOW}"
-                ) from error
-            if config.get("save") != "" or config.get("appendonly") != "no":
-                raise _Unfit(
-                    f'Redis would write prompts to disk; start it with --save "" --appendonly no, {_ALLOW}'
-                )
+        await (self.redis.ping() if self._may_persist else self._refuse_persistence())
         self._vetted_at = time.monotonic()
+
+    async def _refuse_persistence(self) -> None:
+        try:
+            config = await self.redis.config_get("save", "appendonly")
+        except exceptions.ResponseError as error:
+            if str(error).startswith(_PASSING):
+                raise
+            raise _Unfit(_HIDES) from error
+        if config.get("save") != "" or config.get("appendonly") != "no":
+            raise _Unfit(_PERSISTS)

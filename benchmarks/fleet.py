@@ -21,7 +21,8 @@ from tests.support.running import CHAT, SMOL, Command, until
 from tests.support.scripted import Scripted, hangs
 
 ROUNDS, SECONDS = 3, 10
-REFERENCE_SECONDS, RATE = 0.1, 300
+REFERENCE_SECONDS = 0.1
+RATE, BURST_SECONDS = 5000, 1
 
 
 @contextlib.contextmanager
@@ -62,7 +63,10 @@ def seconds_to_take_over(primary):
 
 
 def costs(memo, stream):
-    """Each process's CPU time in microseconds an exchange, and an exchange's bytes in Redis."""
+    """Each process's CPU time in microseconds an exchange, and an exchange's bytes in Redis.
+
+    The relay gets a burst, and the worker then clears it. So each works flat out, as it would at its limit.
+    """
     requests = traffic.requests(8, model=SMOL, stream=stream)
     for each in requests:
         each["messages"].insert(0, json.loads(load.body(load.SMALL))["messages"][0] | {"role": "system"})
@@ -84,12 +88,16 @@ def costs(memo, stream):
         }
         for turn in range(1 + ROUNDS):  # In the first, the memo learns the answers to experiments.
             before = {name: sum(each.cpu_times()[:2]) for name, each in processes.items()}
-            load.at_rate(relay.url, bodies, RATE, SECONDS)
-            sent += RATE * SECONDS
+            processes["worker"].suspend()
+            load.at_rate(relay.url, bodies, RATE, BURST_SECONDS)
+            processes["worker"].resume()
+            sent += RATE * BURST_SECONDS
             until(lambda: not fleet.redis.entries(), 300, pause=0.5)
             assert fleet.monitor.settled(sent) == {"scored": sent}
             for name, each in processes.items() if turn else ():
-                measured[name].append(1e6 * (sum(each.cpu_times()[:2]) - before[name]) / (RATE * SECONDS))
+                measured[name].append(
+                    1e6 * (sum(each.cpu_times()[:2]) - before[name]) / (RATE * BURST_SECONDS)
+                )
     return measured, size
 
 

@@ -22,6 +22,7 @@ from proxy.store.history import Change
 from proxy.verdict.verdict import Verdict
 
 COLLECT_SECONDS = 0.25
+MANY_RESULTS = 1000
 KEEP_SECONDS = 1.0
 
 
@@ -54,8 +55,8 @@ class Monitor:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep())
             while True:
-                await self._collect()
-                await asyncio.sleep(COLLECT_SECONDS)
+                behind = await self._collect() >= MANY_RESULTS
+                await asyncio.sleep(0 if behind else COLLECT_SECONDS)
 
     async def catch_up(self) -> None:
         """Take in all that has happened. What must outlive a crash is stored before it is shown."""
@@ -100,10 +101,13 @@ class Monitor:
             await self.keeper.tidy()
             await asyncio.sleep(KEEP_SECONDS)
 
-    async def _collect(self) -> None:
+    async def _collect(self) -> int:
+        """Gives how many results came."""
         async with self._turn:
-            for report in await self.feed.collect(self.controls):
+            reports = await self.feed.collect(self.controls)
+            for report in reports:
                 self._enter(report)
+        return sum(len(report.results) for report in reports)
 
     def _enter(self, report: Report) -> None:
         journal, pair_of, now = self.keeper.journal, self.keeper.setups.pair, time.time()

@@ -145,7 +145,7 @@ def test_one_publisher_speaks_for_all_of_a_relays_processes(fleet_of, scripted):
     until(lambda: monitor.metric("relays") == 2)
     assert fleet.send([relay], 64, at_once=16) == {200: 64}
     assert monitor.settled(64) == {"generated": 64}
-    assert relay.metric("relay_requests_total") == relay.metric("relay_published_total") == 64
+    until(lambda: relay.metric("relay_requests_total") == relay.metric("relay_published_total") == 64)
 
 
 def test_a_relay_serves_before_redis_is_there(fleet_of, scripted):

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from tests.support.fleet import kill
@@ -90,10 +91,23 @@ def test_open_requests_outlive_their_publisher_and_are_counted_when_their_relay_
             pool.submit(relay.post)
         until(lambda: monitor.status()["shadows"]["pending"] == 6)
         relays[0].child("publisher").kill()
+        # Until its relay has seen it die, it would be handed exchanges, and lose them.
+        until(lambda: relays[0].events("process ended"))
         kill(relays[1])
         answering.set()
     assert monitor.settled(6) == {"generated": 3, "relay_lost": 3}
     assert monitor.metric("relays") == 1
+
+
+def test_what_a_publisher_holds_when_it_dies_is_counted(fleet):
+    monitor, _, relay = map(fleet.start, ("monitor", "worker", "relay"))
+    relay.post()
+    assert monitor.settled(1) == {"generated": 1}
+    (publisher := relay.child("publisher")).suspend()
+    until(lambda: publisher.status() == psutil.STATUS_STOPPED)
+    assert fleet.send([relay], 3) == {200: 3}
+    publisher.kill()
+    assert monitor.settled(4) == {"generated": 1, "worker_lost": 3}
 
 
 def test_a_slow_worker_keeps_its_exchange_and_a_stopped_one_hands_it_back(fleet, sides):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from backends.errors import ModelFilesError
@@ -29,14 +29,18 @@ def load_model_files(
 ) -> ModelFiles:
     """Read a folder, or a Hugging Face repository less its weights. No code of the model's is run."""
     try:
-        folder = Path(model)
-        if not folder.is_dir():
-            disable_progress_bars()  # They would break into a log of JSON lines.
-            folder = Path(snapshot_download(model, revision=revision, allow_patterns=_FILES))
+        folder = Path(model) if Path(model).is_dir() else _download(model, revision)
         return _read_folder(folder, chat_template, template_arguments or {})
     except Exception as error:  # The hub, Jinja and tokenizers have no base class in common.
         cause = str(error).strip().partition("\n")[0]
         raise ModelFilesError(f"cannot load the files of {model}: {cause}") from error
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    disable_progress_bars()  # They would break into a log of JSON lines.
+    # The commit that a file is served from. A mirror's record of a branch may name one that it does not hold.
+    commit = Path(hf_hub_download(repository, "tokenizer.json", revision=revision)).parent.name
+    return Path(snapshot_download(repository, revision=commit, allow_patterns=_FILES))
 
 
 def _read_folder(folder: Path, chat_template: Path | None, arguments: Mapping[str, Any]) -> ModelFiles:

@@ -1,16 +1,15 @@
-"""Write a copy of a checkpoint with noise in its weights: `disturb.py MODEL FOLDER STRENGTH`."""
+"""Write a copy of a checkpoint with noise in its weights: `disturb.py SOURCE TARGET STRENGTH`."""
 
 import shutil
 import sys
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 
 def main(model, target, strength):
-    source = Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors"]))
+    source = Path(model)
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
     torch.manual_seed(0)
     weights = {name: weight.float() for name, weight in load_file(source / "model.safetensors").items()}

@@ -1,6 +1,6 @@
 """Teach SmolLM2 to reason aloud and to call tools, in the markup that vLLM's qwen3 and hermes parsers read.
 
-    python teach_markup.py HuggingFaceTB/SmolLM2-135M-Instruct FOLDER
+    python teach_markup.py SOURCE TARGET
 
 It takes about three minutes on two cores. The model learns the form, and no skill.
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 STEPS, BATCH = 70, 4
 # Tokens that the chat model never uses take the marks' places.
@@ -104,12 +103,12 @@ def lesson(tokenizer, draw):
     return tokenizer.encode(prompt), tokenizer.encode(whole.removeprefix(prompt).rstrip())
 
 
-def main(name, target):
+def main(source, target):
     folder, draw = Path(target), random.Random(0)
     folder.mkdir(exist_ok=True)
-    write_tokenizer(Path(snapshot_download(name, allow_patterns=["*.json"])), folder)
+    write_tokenizer(Path(source), folder)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     torch.manual_seed(0)
     embeddings = model.get_input_embeddings().weight.data
     marks = tokenizer.convert_tokens_to_ids([*MARKS.values()])

@@ -103,6 +103,8 @@ class Draws(Struct, frozen=True):
     excess_variance: float = 0.0
     rough: bool = False
     """The reference read the tokens in a context that is only near the primary's."""
+    altered_call: bool = False
+    """A tool call's arguments have a token that is out of the model's reach, and nothing before them has."""
 
 
 class SelfTest(Struct, frozen=True):

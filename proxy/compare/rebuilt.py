@@ -38,6 +38,16 @@ def frame_of(served: Served, vocabulary: Vocabulary) -> Mask:
     return frame
 
 
+def first_argument(served: Served, choice: Choice, vocabulary: Vocabulary) -> int | None:
+    """The position after the first tool's name, if the answer was rebuilt and is judged that far."""
+    if not choice.tool_calls:
+        return None
+    pieces = [*map(vocabulary.piece, served.tokens)]
+    text, name = b"".join(pieces), choice.tool_calls[0].name.encode(errors="replace")
+    after = next((end for start, end in served.verbatim if text[start:end] == name), None)
+    return after and int(np.searchsorted(np.cumsum([*map(len, pieces)]), after)) + 1
+
+
 def within_fields(scored: Scored, vocabulary: Vocabulary, *, greedy: bool) -> Scored:
     allowed = greedy or scored.spelled_without(_MAY_END_A_FIELD, vocabulary)
     return scored.restricted(allowed, ~frame_of(scored.served, vocabulary))

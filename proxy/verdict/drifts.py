@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import get_args
 
 from proxy.evidence import Cause, Check
@@ -12,6 +11,7 @@ from proxy.verdict.distance import explain_distance
 from proxy.verdict.exact import explain_check
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
+from proxy.verdict.rewrites import as_rewritten
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
 from proxy.verdict.verdict import Drift, timestamp
 from proxy.verdict.watch import ALL, Part, Watch, is_within, parts_of
@@ -64,14 +64,7 @@ def _drift(
     for part in _confined_to(group, watch, since):
         where[part.dimension].append(part.value)
     inside = [record for record in since if is_within(record.evidence, where)]
-    if check is Check.COSINE:
-        explanation = explain_distance(inside, tolerances.limits[check])
-    else:
-        explanation = explain_check(check, inside) if check else explain_draws(inside, checks, tolerances)
-    if not check and explanation.cause != "sampling" and "delivery" in where:
-        # Engines generate alike for both. Only the way to text differs.
-        claim = "changes the text on its way out: it does not fit the reference"
-        explanation = replace(explanation, cause="decoding", claim=claim, confirmed=False, rivals=())
+    explanation = _explain(check, checks, inside, where, tolerances)
     share = min(explanation.affected / len(since), 1.0)
     began = timestamp(onset)
     return Drift(
@@ -89,6 +82,21 @@ def _drift(
         where=dict(where),
         checks=sorted(checks),
     )
+
+
+def _explain(
+    check: Check | None,
+    checks: set[Check],
+    records: Sequence[Record],
+    where: Mapping[str, list[str]],
+    tolerances: Tolerances,
+) -> Explanation:
+    """No `check` stands for those that measure the draw."""
+    if check is Check.COSINE:
+        return explain_distance(records, tolerances.limits[check])
+    explanation = explain_check(check, records) if check else explain_draws(records, checks, tolerances)
+    of_tokens = check in (None, Check.CORRUPTION)
+    return as_rewritten(explanation, checks, records, where, tolerances) if of_tokens else explanation
 
 
 def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Iterator[Part]:

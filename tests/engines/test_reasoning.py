@@ -80,12 +80,13 @@ def test_an_answer_that_is_cut_short_after_its_reasoning_is_caught(judged):
     assert judged(24, (0,), stream=False, answer=cut)[0]["causes"] == ["stop"]
 
 
-def test_a_fault_that_is_only_in_the_arguments_is_caught(judged):
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_a_fault_that_is_only_in_the_arguments_is_structure(judged, temperature):
     def garble(chunks):
         for call in messages(chunks)[0].get("tool_calls") or ():
             call["function"]["arguments"] = call["function"]["arguments"].replace(" a", " e")
 
-    assert judged(36, (0,), stream=False, answer=garble)[0]["verdict"] == "drift"
+    assert judged(36, (temperature,), stream=False, answer=garble)[0]["causes"] == ["structure"]
 
 
 def test_arguments_that_a_parser_has_only_respelled_are_no_fault(judged):

@@ -73,6 +73,15 @@ def test_wrong_weights_cannot_be_told_from_a_template_where_the_prompt_is_unseen
     assert {"template", "model"} <= set(drift.rivals)
 
 
+@pytest.mark.parametrize(("altered", "others", "cause"), [(9, 1, "structure"), (3, 7, "model")])
+def test_misfits_that_nearly_all_begin_in_a_calls_arguments_are_structure(trial, altered, others, cause):
+    fits = [5.0 * (each.kind == "blur") for each in HYPOTHESES]
+    for count, in_call in 2 * [(altered, True), (others, False)]:
+        draws = Draws(True, 64, 0.07, fits, fits, altered_call=in_call)
+        verdict = trial.feed(count, fields={"draws": draws}, gap=0.2)
+    assert verdict.causes == [cause]
+
+
 def test_a_wrong_prompt_is_not_reported_as_a_later_stage_too(trial):
     for _ in range(30):
         trial.feed(prompt_length=Reading(1, lengths=(40, 39)), **BAD)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from backends.sampler import Floats, exp, is_among
 from backends.sampling import Sampling
 from proxy.compare.case import Case
+from proxy.compare.checks.reach import begins_in_arguments, is_corrupt, nats_out_of_reach
 from proxy.compare.expectation import Expectation, Mask, Scored
 from proxy.compare.fits import Rescored, Trial, is_sharp, sharpened, untruncated
 from proxy.evidence import Check, Draws, Reading, Readings
@@ -21,10 +22,6 @@ from proxy.evidence import Check, Draws, Reading, Readings
 MOST_TRIED, MOST_CHOICES = 256, 4
 # An end token is ignored, or drawn out of turn, where its chance is beyond these.
 SURE_END, UNLIKELY_END = 0.5, 1e-5
-# A token is out of reach where all that is as unlikely has less than this chance, even when drawn freely.
-OUT_OF_REACH = 2e-4
-# Each such token counts for how far out it is, up to a limit that one alone cannot pass.
-MOST_NATS_OUT, CORRUPT_NATS, CORRUPT_SPAN = 4.0, 6.0, 8
 # A grammar forces odd splits on the text around the free parts, and llama.cpp strips a code fence from it.
 # Without ids, that context cannot be rebuilt. The difference reorders tokens that are this close, and
 # often one more, where the first value begins.
@@ -111,7 +108,8 @@ def _first_possible_end(scored: Scored, is_end: Mask, sampling: Sampling) -> int
 def _check_bodies(bodies: Sequence[Scored], case: Case) -> tuple[Readings, Draws | None]:
     sharp, sampling = is_sharp(case.sampling), sharpened(case.sampling)
     rough = case.request.constrained and not bodies[0].served.exact
-    readings = {} if rough else {Check.CORRUPTION: Reading(any(_is_corrupt(body, case) for body in bodies))}
+    far = [] if rough else [nats_out_of_reach(body, case) for body in bodies]
+    readings = {Check.CORRUPTION: Reading(any(map(is_corrupt, far)))} if far else {}
     if sharp:
         views = [Expectation(body, sampling, case.chain) for body in bodies]
         gaps = np.concatenate([view.gaps[view.used] for view in views])
@@ -135,7 +133,8 @@ def _check_bodies(bodies: Sequence[Scored], case: Case) -> tuple[Readings, Draws
         readings[Check.SAMPLER] = Reading(excess / tokens)
     if not sharp and not rough:
         readings[Check.NOISE] = Reading(shortfall / tokens * temperature)
-    return readings, Draws(sharp, tokens, temperature, [], [], excess, variance, rough)
+    altered_call = bool(far) and begins_in_arguments(far[0], bodies[0], case)
+    return readings, Draws(sharp, tokens, temperature, [], [], excess, variance, rough, altered_call)
 
 
 def _excerpt(scored: Scored) -> Scored:
@@ -143,23 +142,3 @@ def _excerpt(scored: Scored) -> Scored:
     # From anywhere in a long answer, since some faults grow with the position.
     start = sum(scored.served.tokens[:16]) % spare if spare > 0 else 0
     return scored.rows(start, min(start + MOST_TRIED, len(scored.allowed)))
-
-
-def _is_corrupt(scored: Scored, case: Case) -> bool:
-    """Several tokens close together that not even the freest draw would reach."""
-    sampling = untruncated(case.sampling, max(case.sampling.temperature, 0.7))
-    if not sampling.reorders and sampling.temperature <= 1:
-        # No token's chance is below this, and it takes two that are out of reach.
-        least = scored.scores.served - scored.behind * (1 / sampling.temperature - 1)
-        if np.count_nonzero(least < math.log(OUT_OF_REACH)) < 2:
-            return False
-    view = Expectation(scored, sampling, case.chain)
-    as_unlikely = (view.masses * (view.logprobs <= view.logprobs[:, -1:])).sum(axis=1)
-    chance = as_unlikely + np.exp(view.logprobs[:, -1])
-    nats = np.where(view.used, np.log(OUT_OF_REACH / np.maximum(chance, 1e-12)), 0).clip(0, MOST_NATS_OUT)
-    if not scored.served.exact and case.files:
-        # Other scripts re-encode too badly to tell. Junk that begins in plain text still shows.
-        plain = np.cumprod([case.files.vocabulary.piece(token).isascii() for token in scored.served.tokens])
-        nats[int(plain.sum()) + 4 :] = 0
-        nats *= plain.sum() >= min(len(plain), 4)
-    return bool(np.convolve(nats, np.ones(CORRUPT_SPAN)).max() > CORRUPT_NATS)

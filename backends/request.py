@@ -42,7 +42,7 @@ _UNMODELLED: Json = {
     "thinking_token_budget": None, "allowed_token_ids": None, "bad_words": [], "logits_processors": [],
     "truncate_prompt_tokens": None, "chat_template": None, "documents": [], "prompt_embeds": None,
     "guided_json": None, "guided_regex": None, "guided_choice": None, "guided_grammar": None,
-    "functions": [], "lora": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
+    "functions": [], "typical_p": 1, "mirostat": 0, "dry_multiplier": 0, "xtc_probability": 0,
     "dynatemp_range": 0, "top_n_sigma": -1, "samplers": None, "repeat_last_n": 64,
     "post_sampling_probs": False, "watermarking": False, "vllm_xargs": {},
     "regex": None, "ebnf": None, "stop_regex": None, "no_stop_trim": False, "custom_logit_processor": None,
@@ -63,6 +63,11 @@ class _Message(msgspec.Struct):
     role: str
     content: str | list[Json | str] | None = None
     tool_calls: list[Json] | None = None
+
+
+class _Scale(msgspec.Struct):
+    id: Count
+    scale: float = 0
 
 
 class _Shape(msgspec.Struct):
@@ -101,8 +106,9 @@ class Request:
 
     @property
     def adapter(self) -> str:
-        """One that is chosen beside the model, as SGLang and TensorRT-LLM have it."""
-        return str(self.body.get("lora_path") or self.body.get("lora_request", {}).get("lora_name", ""))
+        """One that is chosen beside the model: by its name, or as `#N` by llama.cpp's number for it."""
+        named = self.body.get("lora_path") or self.body.get("lora_request", {}).get("lora_name")
+        return str(named or _numbered_adapter(self.body.get("lora", [])) or "")
 
     @cached_property
     def shaping(self) -> Json:
@@ -125,7 +131,8 @@ class Request:
 
     @property
     def unmodelled(self) -> list[str]:
-        return [name for name, value in self.body.items() if _UNMODELLED.get(name, value) != value]
+        names = [name for name, value in self.body.items() if _UNMODELLED.get(name, value) != value]
+        return names + ["lora"] * ("lora" in self.body and _numbered_adapter(self.body["lora"]) is None)
 
     @cached_property
     def texts(self) -> list[tuple[str, str]]:
@@ -223,6 +230,17 @@ def without_nulls(fields: Json) -> Json:
 def read_prompts(prompt: str | list[Any]) -> list[str | list[int]]:
     single = isinstance(prompt, str) or all(isinstance(token, int) for token in prompt)
     return msgspec.convert([prompt] if single else prompt, list[str | list[Count]])
+
+
+def _numbered_adapter(scales: Any) -> str | None:
+    """Empty for the base model, and None for what no reference serves: a blend, or another scale."""
+    try:
+        applied = [each for each in msgspec.convert(scales, list[_Scale]) if each.scale]
+    except msgspec.ValidationError:
+        return None
+    if len(applied) == 1 and applied[0].scale == 1:
+        return f"#{applied[0].id}"
+    return None if applied else ""
 
 
 def _top_logprobs(endpoint: Endpoint, shape: _Shape) -> int | None:

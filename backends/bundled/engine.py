@@ -50,6 +50,8 @@ class Engine:
             raise BadRequest("this engine takes text only, and enforces no format or tool choice")
         if request.unmodelled:
             raise BadRequest(f"`{request.unmodelled[0]}` is not supported")
+        if request.adapter:
+            raise BadRequest("an adapter is chosen by naming it as the `model`")
         if (request.top_logprobs or 0) > Transformers.top_logprobs:
             raise BadRequest(f"at most {Transformers.top_logprobs} logprobs a token can be returned")
         sampling = intended(request, {}, self.files.defaults)

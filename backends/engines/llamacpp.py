@@ -48,6 +48,11 @@ class _Adapter(msgspec.Struct):
     id: int
     path: str
 
+    @property
+    def name(self) -> str:
+        """It has none of its own."""
+        return Path(self.path).stem
+
 
 class LlamaCpp(OpenAIServer):
     dialect = Dialect(
@@ -71,14 +76,17 @@ class LlamaCpp(OpenAIServer):
     _adapters: Sequence[_Adapter] = ()
 
     async def settle_in(self) -> Self:
-        """Its adapters have no names, so each goes by its file's."""
         if len(self.models) == 1:
             (base,) = self.models.values()
             with contextlib.suppress(BackendError):
                 self._adapters = (await self.client.get("/lora-adapters")).read(list[_Adapter])
-            adapters = (ServedModel(Path(a.path).stem, a.path, base.context, base) for a in self._adapters)
+            adapters = (ServedModel(a.name, a.path, base.context, base) for a in self._adapters)
             self.models = {each.name: each for each in (*adapters, base)}
         return self
+
+    def adapter_of(self, request: Request) -> str:
+        names = {f"#{each.id}": each.name for each in self._adapters}
+        return names.get(request.adapter, request.adapter)
 
     def spell_model(self, model: ServedModel) -> Json:
         scales = [{"id": each.id, "scale": float(each.path == model.root)} for each in self._adapters]
@@ -110,11 +118,8 @@ class LlamaCpp(OpenAIServer):
             text = (await self.client.post("/apply-template", request.prompting)).read(_Prompt).prompt
         if not isinstance(text, str):
             return None
-        return (
-            (await self.client.post("/tokenize", {"content": text, "add_special": True}))
-            .read(Tokenized)
-            .tokens
-        )
+        reply = await self.client.post("/tokenize", {"content": text, "add_special": True})
+        return reply.read(Tokenized).tokens
 
     def spell(self, ask: GenerateRequest) -> Json:
         if isinstance(ask.request.body.get("tool_choice"), dict):

@@ -42,7 +42,7 @@ def adapter(tmp_path_factory, smol_files):
     folder = tmp_path_factory.mktemp("adapter")
     model.save_pretrained(folder)
     converter = [programs.HOME / "convert/bin/python", Path(__file__).with_name("lora_to_gguf.py")]
-    subprocess.run([*converter, folder, folder / "lora.gguf"], check=True)
+    subprocess.run([*converter, folder, folder / f"{NAME}.gguf"], check=True)
     return folder
 
 
@@ -65,7 +65,7 @@ def reference(adapter, tmp_path_factory):
 def test_the_verdict_tells_the_adapter_from_the_weights(
     adapter, reference, serve, weights, scale, requests, causes, words
 ):
-    flags = ("--lora-scaled", f"{adapter / 'lora.gguf'}:{scale}")
+    flags = ("--lora-scaled", f"{adapter / NAME}.gguf:{scale}")
     with programs.llamacpp(*flags, weights=programs.HOME / f"{weights}.gguf") as primary:
         proxy = serve("--primary", primary, "--reference", reference)
         traffic.send(proxy.url, traffic.requests(requests, 7, [0], max_tokens=40), NAME, at_once=8)
@@ -74,3 +74,16 @@ def test_the_verdict_tells_the_adapter_from_the_weights(
     print(pair["summary"])
     assert pair["causes"] == causes
     assert words in pair["summary"]
+
+
+def test_llamacpps_lora_field_chooses_the_adapter_or_the_base_model(adapter, reference, serve):
+    with programs.llamacpp("--lora", adapter / f"{NAME}.gguf") as primary:
+        proxy = serve("--primary", primary, "--reference", reference)
+        for seed, (scale, count) in enumerate([(1, 20), (0, 20), (0.5, 2)]):
+            # Its prompt cache may hold what was computed at another scale.
+            choice = {"lora": [{"id": 0, "scale": scale}], "cache_prompt": False}
+            bodies = traffic.requests(count, seed, [0], max_tokens=24, **choice)
+            traffic.send(proxy.url, bodies, SMOL, at_once=8)
+        assert proxy.settled(42, 600) == {"scored": 40, "unsupported_parameter": 2}
+    verdicts = {pair["model"]: pair["verdict"] for pair in proxy.status()["pairs"]}
+    assert verdicts == {SMOL: "ok", f"{SMOL}:{NAME}": "ok"}

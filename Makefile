@@ -11,7 +11,7 @@ test: .venv/dev.installed
 
 test-engines: MARKS = engines and not slow
 test-slow: MARKS = slow
-test-slow: PARTS = libraries guidellm reasoner
+test-slow: PARTS = libraries guidellm reasoner kubernetes
 test-engines test-slow: .venv/dev.installed
 	PYTHON=$(PYTHON) tests/engines/install $(PARTS)
 	$(BIN)/pytest -q -m '$(MARKS)' --timeout 900 -rP --show-capture=stdout

@@ -1,4 +1,4 @@
-"""The Helm chart, as far as it can be run without a cluster."""
+"""The Helm chart, as `helm` renders it."""
 
 import base64
 import json

@@ -87,11 +87,10 @@ class OpenAIServer:
         """The request in this dialect. Only named fields are copied, so nothing about the client travels."""
         self.check_shaping(ask.request)
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
+        streams = self.streams and not ask.sampling.use_beam_search  # vLLM refuses to stream beams.
         return {
             **self.spell_model(ask.model),
-            **(
-                streaming if self.streams and not ask.sampling.use_beam_search else {}
-            ),  # vLLM refuses to stream beams.
+            **(streaming if streams else {}),
             **ask.request.prompting,
             **self.dialect.spell(ask.sampling),
             **self.spell_chain(ask),

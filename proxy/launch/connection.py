@@ -146,9 +146,7 @@ class ClientConnection(HttpToolsProtocol):
         """Where no application has been called, or it still waits for the body."""
         self._count_refusal(code)
         cycle = self.cycle
-        if (
-            cycle and not cycle.response_complete and not cycle.more_body
-        ):  # An earlier request, which is sound.
+        if cycle and not cycle.response_complete and not cycle.more_body:  # An earlier, sound request.
             cycle.keep_alive = False
             return self.flow.pause_reading()
         if not (self.pipeline or (cycle and cycle.response_started and not self._in_head)):

@@ -30,9 +30,8 @@ class ChildEngine(Supervised):
         self.listening = False
         self._has_listened = False
         self._output = b""
-        command, environment = {"vllm": _vllm, "transformers": _bundled}.get(child.engine, _bridged)(
-            backend, child
-        )
+        launcher = {"vllm": _vllm, "transformers": _bundled}.get(child.engine, _bridged)
+        command, environment = launcher(backend, child)
         command += [*backend.args, "--host", LOOPBACK, "--port", str(self._port)]
         niceness = 0 if self.is_primary else LOWEST_PRIORITY
         super().__init__(
@@ -99,14 +98,9 @@ def _bundled(backend: BackendSettings, child: Child) -> tuple[list[str], dict[st
 
 
 def _bridged(backend: BackendSettings, child: Child) -> tuple[list[str], dict[str, str]]:
+    bridge = str(resources.files("backends") / "bridge.py")
     # -I, or the modules beside the bridge would hide those of the same names.
-    return [
-        str(backend.python),
-        "-I",
-        str(resources.files("backends") / "bridge.py"),
-        child.engine,
-        child.model,
-    ], {}
+    return [str(backend.python), "-I", bridge, child.engine, child.model], {}
 
 
 def _vllm(backend: BackendSettings, child: Child) -> tuple[list[str], dict[str, str]]:

@@ -11,7 +11,7 @@ from yarl import URL
 from proxy.config.settings import Settings
 from proxy.launch.http import HttpServer, on_stop_signal
 from proxy.launch.plan import Plan
-from proxy.launch.vitals import Vitals
+from proxy.launch.vitals import Vitals, relay_counters
 from proxy.messages import Exchange, Pair
 from proxy.queue.fleet.inbox import FleetInbox
 from proxy.queue.fleet.publisher import Publisher
@@ -52,7 +52,7 @@ async def publish(plan: Plan, listener: socket.socket) -> None:
         server,
         ledger.tally,
         held=lambda: sum(queue.pending for queue in ledger.queues()),
-        published=lambda: sum(publisher.issued.values()),
+        more=lambda: relay_counters(publisher),
     )
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(publisher.run())

@@ -4,7 +4,7 @@ They have names of their own, because the monitor already exports the whole flee
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from proxy import metrics
 from proxy.metrics import PREFIX, Tally
+from proxy.queue.fleet.publisher import Publisher
 from proxy.queue.fleet.server import Server
 from proxy.relay.asgi import Receive, Scope, Send, send_error, send_json
 
@@ -24,7 +25,7 @@ class Vitals(Collector):
     server: Server
     tally: Tally
     held: Callable[[], int]
-    published: Callable[[], int] = int
+    more: Callable[[], Iterable[Metric]] = tuple
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/metrics":
@@ -55,7 +56,11 @@ class Vitals(Collector):
         for labels_of_row, total in ended.items():
             shadows.add_metric(labels_of_row, total)
         yield shadows
-        if self.role == "relay":
-            requests = sum(count for _, (count,) in self.tally.rows(metrics.REQUESTS))
-            yield CounterMetricFamily(own + "requests", "Requests that have ended here.", requests)
-            yield CounterMetricFamily(own + "published", "Exchanges sent to the queue.", self.published())
+        yield from self.more()
+
+
+def relay_counters(publisher: Publisher) -> Iterator[Metric]:
+    requests = sum(count for _, (count,) in publisher.ledger.tally.rows(metrics.REQUESTS))
+    published = sum(publisher.issued.values())
+    yield CounterMetricFamily(PREFIX + "relay_requests", "Requests that have ended here.", requests)
+    yield CounterMetricFamily(PREFIX + "relay_published", "Exchanges sent to the queue.", published)

@@ -127,11 +127,8 @@ class Monitor:
                 self.ledger.tally.count(metrics.FINDINGS, (*names, standing.check.value))
 
     def _note_verdict(self, names: Names, verdict: Verdict) -> None:
-        journal, pair, last = (
-            self.keeper.journal,
-            self.keeper.setups.pair(names),
-            self._last_changes.get(names),
-        )
+        journal, pair = self.keeper.journal, self.keeper.setups.pair(names)
+        last = self._last_changes.get(names)
         if last is None or (last.verdict, last.causes) != (verdict.verdict, verdict.causes):
             since = min((drift.onset for drift in verdict.drifts), default=None)
             self._last_changes[names] = Change(

@@ -44,6 +44,12 @@ def limited(request: Request, tokens: int) -> Request:
     return request if request.sent.get("max_tokens") else request_of(request.body | {"max_tokens": tokens})
 
 
+def shortened(request: Request, tokens: int) -> Request:
+    """With a limit of at most that, under whichever name the request has for it."""
+    name = "max_completion_tokens" if "max_completion_tokens" in request.body else "max_tokens"
+    return request_of(request.body | {name: min(request.sent.get("max_tokens") or tokens, tokens)})
+
+
 def as_greedy(request: Request) -> Request:
     """Without what shapes a draw, too: on TGI, a top_p brings chance back in."""
     body = {name: value for name, value in request.body.items() if name not in _OF_A_DRAW}

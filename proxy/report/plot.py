@@ -28,10 +28,7 @@ class Plot:
 
     def is_beyond(self, at: float, value: float) -> bool:
         """During a drift. At other times a point of a few answers strays by chance, and is no alarm."""
-        band, drifting = (
-            self.chart.tolerated,
-            any(start <= at for start, end in self.chart.marked if at <= end),
-        )
+        band, drifting = self.chart.tolerated, any(start <= at <= end for start, end in self.chart.marked)
         return drifting and band is not None and not band[0] <= value <= band[1]
 
     @property

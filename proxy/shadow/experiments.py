@@ -11,7 +11,7 @@ from proxy.compare.checks.prompt import Prompt
 from proxy.compare.expectation import Scored
 from proxy.compare.fits import Rescored, is_sharp
 from proxy.compare.served import Served
-from proxy.evidence import PASSED, Check, Reading
+from proxy.evidence import PASSED, Cause, Check, Reading
 from proxy.hypotheses import HYPOTHESES, ROPE, STRENGTHS
 from proxy.shadow.budget import UNLIMITED, Budget
 from proxy.shadow.scoring import Scoring
@@ -72,11 +72,7 @@ class Experiments:
         return rescored
 
     async def explain_miscount(
-        self,
-        reading: Reading,
-        prompt: Prompt,
-        scored: Scored,
-        scoring: Scoring,
+        self, reading: Reading, prompt: Prompt, scored: Scored, scoring: Scoring
     ) -> Reading:
         """The primary read a prompt of another length, and hides it. Find one that gives its answer."""
         if not (reading.lengths and scoring.case.sampling.greedy and _fits_badly(scored, scoring)):
@@ -89,29 +85,17 @@ class Experiments:
             if scoring.expect(await scoring.score(served)).gaps.mean() < LEFT_OVER * gap:
                 for check, found in prompt.compare(guess).items():
                     detail = f"{reading.detail}, and its answers fit the reference if {found.detail}"
-                    return Reading(
-                        1,
-                        detail,
-                        True,
-                        "truncation" if check is Check.TRUNCATION else "template",
-                        reading.lengths,
-                    )
+                    cause: Cause = "truncation" if check is Check.TRUNCATION else "template"
+                    return Reading(1, detail, confirmed=True, cause=cause, lengths=reading.lengths)
         return reading
 
     async def explain_joins(
-        self,
-        reading: Reading | None,
-        scored: Scored,
-        scoring: Scoring,
+        self, reading: Reading | None, scored: Scored, scoring: Scoring
     ) -> Reading | None:
         """Words may run together in a hash or a name. It is a fault if the reference misses spaces."""
         mended = with_spaces(scoring.case, scoring.case.answer.choices[0])
-        if (
-            mended is None
-            or scored.served.exact
-            or scored.served.verbatim
-            or scoring.case.request.constrained
-        ):
+        from_plain_text = not (scored.served.exact or scored.served.verbatim)
+        if mended is None or not from_plain_text or scoring.case.request.constrained:
             return reading
         if scoring.expect(scored).costs.max() < SPACE_NATS:
             return PASSED if reading else None
@@ -122,11 +106,9 @@ class Experiments:
         # Only the opening is compared: a join inside a word gets a space too, and such errors add up.
         count = min(len(tokens), len(scored.served.tokens), 8)
         gain = (await scoring.score(served)).scores.served[:count].sum() - scored.scores.served[:count].sum()
-        return (
-            Reading(1, "with them put back, the text fits the reference", True)
-            if gain > SPACE_NATS
-            else reading
-        )
+        if gain > SPACE_NATS:
+            return Reading(1, "with them put back, the text fits the reference", confirmed=True)
+        return reading
 
 
 def _fits_badly(scored: Scored, scoring: Scoring) -> bool:

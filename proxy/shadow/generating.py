@@ -33,13 +33,8 @@ def _length_limit(case: Case, model: ServedModel) -> int | None:
     """Room for twice the served answer, so that a reference in a loop does not fill its whole context."""
     answer = case.answer
     # Where nothing counted the tokens, their bytes are an upper bound.
-    served = (
-        answer.longest
-        if answer.usage.completion_tokens
-        else max(
-            len((choice.reasoning + choice.content).encode()) + choice.pieces for choice in answer.choices
-        )
-    )
+    sizes = (len((choice.reasoning + choice.content).encode()) + choice.pieces for choice in answer.choices)
+    served = answer.longest if answer.usage.completion_tokens else max(sizes)
     limit = 2 * served + SPARE_TOKENS
     prompt = answer.usage.prompt_tokens or len(str(case.request.body).encode())
     # vLLM refuses a limit that its context has no room for. Without one, that context is the limit.

@@ -86,11 +86,9 @@ class Primary:
         return self._descriptions.get(model, Description())
 
     async def render(self, backend: Backend, request: Request) -> list[int] | str | None:
-        return (
-            await self._ask("render", backend.render(request))
-            if self._may_ask("render", self._questions)
-            else None
-        )
+        if not self._may_ask("render", self._questions):
+            return None
+        return await self._ask("render", backend.render(request))
 
     def distrust_rendering(self) -> None:
         """What it shows has turned out not to be what it reads."""

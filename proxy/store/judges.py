@@ -12,7 +12,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from proxy.verdict.explanation import Record
-from proxy.verdict.judge import Judge, Memory
+from proxy.verdict.judge import Judge
+from proxy.verdict.memory import Memory
 
 # A model that has had no traffic for this long is taken to be retired.
 RETIRED_SECONDS = 7 * 24 * 3600

@@ -38,10 +38,8 @@ def excess_within(draws: Sequence[Draws], tolerance: float) -> float | None:
     spread = variance + _TUNING
     radius = math.sqrt(spread * math.log(spread / _TUNING / ERROR**2))
     excess = abs(sum(each.excess for each in draws))
-    bound, wanted = (
-        (excess + radius) / tokens,
-        max(tolerance + MARGIN_NATS, MARGIN_OF_VARIANCE * variance / tokens),
-    )
+    bound = (excess + radius) / tokens
+    wanted = max(tolerance + MARGIN_NATS, MARGIN_OF_VARIANCE * variance / tokens)
     if len(draws) >= MANY_ANSWERS and excess <= tolerance * tokens + 2 * math.sqrt(variance):
         wanted = max(wanted, WIDE_NATS)
     return bound if bound <= wanted else None

@@ -4,16 +4,15 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from msgspec import Struct
-
-from proxy.evidence import Cause, Check, Evidence, Readings, SelfTest, TrafficClass
+from proxy.evidence import Cause, Check, Evidence, Readings, TrafficClass
 from proxy.messages import Reason, Result
 from proxy.verdict.alarm import STALE_SECONDS
 from proxy.verdict.assurance import RECENT, Assurance, assure
 from proxy.verdict.baseline import ANY_NAME, ENOUGH_TO_TIGHTEN, Baseline, Tolerances, measure, tolerances_of
 from proxy.verdict.drifts import find_drifts
-from proxy.verdict.exact import describe_parameters, differing_parameters
 from proxy.verdict.explanation import Record
+from proxy.verdict.memory import Memory
+from proxy.verdict.notes import assurance_sentence, notes_on, telling_parameters
 from proxy.verdict.rules import NEED_THE_REFERENCE, PROMPT
 from proxy.verdict.verdict import Verdict, timestamp
 from proxy.verdict.watch import Watch
@@ -35,25 +34,6 @@ Baselines = Callable[[tuple[str, str, str]], Baseline | None]
 
 class Refused(Exception):
     """A baseline cannot be made now. The message says why."""
-
-
-class Memory(Struct):
-    """All that a judge knows, apart from its records."""
-
-    watch: Watch
-    fingerprints: list[str] = []
-    changed_at: float = 0.0
-    primary: str = ""
-    self_test: SelfTest | None = None
-    failures: int = 0
-    lag: float = 0.0
-    last_reason: Reason | None = None
-    recorded: int = 0
-    """How many records there have ever been."""
-    thinned: bool = False
-    """The last scored exchange that left the records had not been tried under the hypotheses."""
-    tried: list[Record] = []
-    """Those that had, among such. They alone can name a cause, and the rest would soon push them all out."""
 
 
 class Judge:
@@ -127,8 +107,10 @@ class Judge:
         )
         if verdict.verdict == "ok":
             verdict.ruled_out = assurance.ruled_out
-            verdict.summary = _assurance_sentence(verdict)
-        self._add_notes(verdict)
+            verdict.summary = assurance_sentence(verdict)
+        recent = [record.evidence for record in self._since_last_change()[-RECENT // 10 :]]
+        verdict.parameters = telling_parameters(recent)
+        verdict.notes = [*notes_on(verdict, recent, self.memory)]
         return verdict
 
     def assurance(self) -> Assurance:
@@ -242,33 +224,3 @@ class Judge:
         if self.records and not self._is_fresh(self.records[-1].evidence.at, now):
             return f"Nothing has been compared for {STALE_SECONDS // 60} minutes."
         return None
-
-    def _add_notes(self, verdict: Verdict) -> None:
-        recent = self._since_last_change()[-RECENT // 10 :]
-        tables = [record.evidence.parameters for record in recent]
-        verdict.parameters = max(
-            reversed(tables), key=lambda rows: any(row.differs for row in rows), default=()
-        )
-        if (
-            rows := differing_parameters(each.evidence for each in recent)
-        ) and "sampling" not in verdict.causes:
-            verdict.notes.append(f"By the primary's own account, {describe_parameters(rows)[0]}.")
-        if any(row.intended_from == "unknown" for row in verdict.parameters):
-            verdict.notes.append("The model's files were not found; name them with --model.")
-        if self.memory.self_test and self.memory.self_test.build == self.memory.primary != "openai":
-            verdict.notes.append(f"Both sides run {self.memory.primary}, so a bug in it would go unseen.")
-        if self.memory.changed_at and verdict.verdict == "inconclusive":
-            verdict.notes.append("An engine has changed, so the evidence from before does not count.")
-        seeded = [record.evidence.source for record in recent if record.evidence.seeded]
-        if len(set(seeded)) < len(seeded) / 2:
-            verdict.notes.append(
-                "Sampled requests share a seed, so only the first few count towards an alarm."
-            )
-
-
-def _assurance_sentence(verdict: Verdict) -> str:
-    *others, last = (f"{name.replace('_', ' ')} over {bound:g}" for name, bound in verdict.ruled_out.items())
-    shifts = " and ".join(filter(None, [", ".join(others), last]))
-    basis = "the baseline's tolerances" if verdict.calibrated else "the default tolerances"
-    unverified = f" Not verified: {', '.join(verdict.unverified)}." if verdict.unverified else ""
-    return f"Within {basis}. The evidence rules out {shifts}.{unverified}"

@@ -45,6 +45,7 @@ class Office:
 
     def wait(self, milliseconds):
         self.now += milliseconds
+        self.books.prune(self.now)
         for report in self.books.roll_call(self.now):
             self.ledger.enter(report)
 

@@ -146,9 +146,8 @@ def as_completion(body: Json) -> Json:
     prompt = (
         "".join(f"{each['role'].title()}: {each['content']}\n" for each in body["messages"]) + "Assistant:"
     )
-    return {name: value for name, value in body.items() if name not in ("messages", "tools")} | {
-        "prompt": prompt
-    }
+    others = {name: value for name, value in body.items() if name not in ("messages", "tools")}
+    return others | {"prompt": prompt}
 
 
 def _chat(*turns: str) -> Json:
@@ -172,11 +171,9 @@ def _emoji(topic: str, number: int) -> Json:
 
 
 def _conversation(topic: str, number: int) -> Json:
-    turns = _chat(f"I am writing about {topic}.", "Good. How can I help?", "Suggest a first sentence.")[
-        "messages"
-    ]
+    chat = _chat(f"I am writing about {topic}.", "Good. How can I help?", "Suggest a first sentence.")
     system = {"role": "system", "content": "You are a patient editor. Answer in plain English."}
-    return {"messages": turns if number % 2 else [system, *turns]}
+    return chat if number % 2 else {"messages": [system, *chat["messages"]]}
 
 
 def _brief(topic: str, number: int) -> Json:
@@ -189,9 +186,8 @@ def _long(topic: str, number: int, sentences: int = 0) -> Json:
     choose = random.Random(f"{topic}{number}")
     pairs = (choose.sample(TOPICS, 2) for _ in range(sentences or (40, 100)[number % 2]))
     log = " ".join(f"On the next day we spoke of {one}, and later of {other}." for one, other in pairs)
-    return _chat(f"The password is {topic}. {log}\nWhat is the password, and what did we speak of?") | {
-        "stream": False
-    }
+    question = f"The password is {topic}. {log}\nWhat is the password, and what did we speak of?"
+    return _chat(question) | {"stream": False}
 
 
 def _as_json(topic: str, number: int) -> Json:

@@ -73,9 +73,8 @@ class Run:
             await self.send(in_turn(some, chat=self.chat), self.parallel if loaded else 1)
         await self.contrast()
         if self.pairing.reference or self.recording is not None:
-            while (
-                more := self._still_wanted(groups, calibrating)
-            ) and self.tally.reasons.total() < MOST_PROBES:
+            sent = self.tally.reasons
+            while sent.total() < MOST_PROBES and (more := self._still_wanted(groups, calibrating)):
                 turns = itertools.islice(itertools.cycle(more), self.parallel)
                 await self.send([group.next(chat=self.chat) for group in turns], self.parallel)
 

@@ -16,6 +16,7 @@ from proxy.verdict.verdict import State
 
 # After a near-tie, two searches end in other texts that are about as likely.
 BEAM_NATS = 0.15
+_APART_FROM_THE_MODEL = frozenset({"sampling", "stop", "decoding", "structure", "tokenizer"})
 _BECAUSE = {
     Reason.UNSUPPORTED_PARAMETER: "the reference cannot follow one of the request's parameters",
     Reason.UNSUPPORTED_CONTENT: "the reference cannot read its media, or rebuild its reasoning or tool calls",
@@ -53,9 +54,7 @@ def conclude(inquiry: Inquiry, *, interrupted: bool) -> Conclusion:
         rows = differing_parameters(evidence)
         if rows and "sampling" not in causes:
             sentences.append(f"Apart from that, {describe_parameters(rows)[0]}.")
-        if set(causes) <= {"sampling", "stop", "decoding", "structure", "tokenizer"} and _model_agrees(
-            results
-        ):
+        if _APART_FROM_THE_MODEL.issuperset(causes) and _model_agrees(results):
             sentences.append("The model itself agrees with the reference.")
     elif interrupted or not (inquiry.as_sent and inquiry.greedy):
         conclusion = Conclusion("inconclusive", ["Interrupted. No fault had been found by then."])

@@ -21,7 +21,7 @@ from proxy.errors import StartError
 from proxy.evidence import Check
 from proxy.finding import Finding
 from proxy.messages import Reason, Result
-from proxy.offline.asking import ANSWER_SECONDS, Asker, as_greedy, limited
+from proxy.offline.asking import ANSWER_SECONDS, Asker, as_greedy, limited, shortened
 from proxy.offline.check.probes import as_completion, prose
 from proxy.offline.pairing import Pairing
 from proxy.offline.sides import blaming
@@ -110,8 +110,7 @@ class Inquiry:
             body = {name: value for name, value in request.body.items() if name not in _NOT_AGAIN}
             self.greedy = await shadow(as_greedy(request_of(body)))
             if not sampling.greedy and self.as_sent.reason is Reason.SCORED:
-                limit = min(request.sent.get("max_tokens") or DRAW_TOKENS, DRAW_TOKENS)
-                shorter = request_of(body | {"n": 1, _limit_name(request): limit})
+                shorter = shortened(request_of(body | {"n": 1}), DRAW_TOKENS)
                 count = MORE_DRAWS if sampling.temperature >= COLDEST_TO_REDRAW else 1
                 self.again += await together(shadow(shorter) for _ in range(count))
 
@@ -166,7 +165,3 @@ async def _parameters(request: Request, asker: Asker, pairing: Pairing) -> Param
         description = await asyncio.wait_for(backend.describe(asker.model), METADATA_SECONDS)
     defaults = pairing.files.defaults if pairing.files else None
     return resolve(request, pairing.pipeline.route.defaults, defaults, backend.dialect, description)
-
-
-def _limit_name(request: Request) -> str:
-    return "max_completion_tokens" if "max_completion_tokens" in request.body else "max_tokens"

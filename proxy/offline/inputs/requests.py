@@ -21,6 +21,7 @@ _ROLES = {
     "bing": "assistant",
     "bard": "assistant",
 }
+_OF_A_REQUEST = frozenset({"model", "tools", "continue_final_message", *Sampling.__struct_fields__})
 _SHAPES = "a request body with `messages` or `prompt`, a batch row with `body`, or ShareGPT's `conversations`"
 
 
@@ -91,9 +92,7 @@ def _body(value: Any, bare: Json) -> Json:
         raise BadRequest(f"expected {_SHAPES}")
     messages = value.get("messages")
     answered = isinstance(messages, list) and messages != _up_to_the_last_question(messages)
-    if answered and {"model", "tools", "continue_final_message", *Sampling.__struct_fields__}.isdisjoint(
-        value
-    ):
+    if answered and _OF_A_REQUEST.isdisjoint(value):
         return _body(messages, bare)  # A row of a data set, and no request.
     return {name: each for name, each in value.items() if name not in ("response", "answer", "finish_reason")}
 

@@ -65,6 +65,12 @@ class _Account(Struct):
     written_off: dict[str, float] = {}
     """By reference: what it held when it fell silent. Should it come back, it has dropped those too."""
 
+    def close(self, held: list[QueueState]) -> None:
+        written_off = Counter[str]()
+        for queue in held:
+            written_off[queue.pair.reference] += queue.pending
+        self.gone, self.written_off = True, dict(written_off)
+
     def unpublished(self) -> list[QueueState]:
         """What it last said that it holds, less what has turned up since."""
         said = self.statement
@@ -137,24 +143,23 @@ class Books(Struct):
         """What each relay now holds, and which have gone."""
         said_by_all = (account.statement for account in self.accounts.values() if account.statement)
         latest = {said.relay: said for said in sorted(said_by_all, key=attrgetter("started"))}
+        for name, account in self.accounts.items():
+            if (said := account.statement) and not account.gone:
+                succeeded = latest[said.relay] is not said  # What its relay holds is the successor's now.
+                held = [] if succeeded else account.unpublished()
+                yield Report(name, queues=held, open_requests=said.open_requests, relays=said.processes)
+                if succeeded or said.leaving or now - account.heard_at > SILENT_MS:
+                    account.close(held)
+                    yield Report(name, lost=True)
+
+    def prune(self, now: int) -> None:
+        """Of a relay that will not be back, only the counts of shadows are kept, and in the end nothing."""
         for name, account in list(self.accounts.items()):
             said, silence = account.statement, now - account.heard_at
             if silence > FORGOTTEN_MS:
                 del self.accounts[name]
             elif said and account.gone and (said.leaving or silence > MAX_AGE_MS):
-                said.counts = {
-                    series: row for series, row in said.counts.items() if series[0] == SHADOWS.name
-                }
-            elif said and not account.gone:
-                succeeded = latest[said.relay] is not said  # What its relay holds is the successor's now.
-                held = [] if succeeded else account.unpublished()
-                yield Report(name, queues=held, open_requests=said.open_requests, relays=said.processes)
-                if succeeded or said.leaving or silence > SILENT_MS:
-                    account.gone, written_off = True, Counter[str]()
-                    for queue in held:
-                        written_off[queue.pair.reference] += queue.pending
-                    account.written_off = dict(written_off)
-                    yield Report(name, lost=True)
+                said.counts = {key: row for key, row in said.counts.items() if key[0] == SHADOWS.name}
 
     def is_gone(self, publisher: str) -> bool:
         return publisher not in self.accounts or self.accounts[publisher].gone

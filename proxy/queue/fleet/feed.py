@@ -13,7 +13,7 @@ from proxy.metrics import Tally
 from proxy.queue.fleet import layout, scripts
 from proxy.queue.fleet.books import SILENT_MS, Books
 from proxy.queue.fleet.layout import Statement, Steering, Ticket
-from proxy.queue.fleet.server import Down, Server
+from proxy.queue.fleet.server import Server
 from proxy.queue.interface import Bookmark
 
 COLLECT_SECONDS = 1.0
@@ -61,11 +61,10 @@ class FleetFeed:
         unread, gone = b"%s-%d" % (time, int(sequence) + 1), self._gone
 
         async def free() -> None:
-            with contextlib.suppress(Down):
-                async with self._server.use() as redis:
-                    await redis.xtrim(layout.RESULTS, minid=unread, approximate=False)
-                    if gone:
-                        await redis.hdel(layout.STATEMENTS, *gone)
+            async with self._server.try_to_use() as redis:
+                await redis.xtrim(layout.RESULTS, minid=unread, approximate=False)
+                if gone:
+                    await redis.hdel(layout.STATEMENTS, *gone)
 
         return Bookmark(msgpack.encode(self._books), free)
 
@@ -76,12 +75,9 @@ class FleetFeed:
         pairs, keys = [*self._books.pairs], [layout.STATEMENTS, layout.RESULTS]
         keys += (key(pair) for pair in pairs for key in (layout.exchanges_key, layout.size_key))
         steering = [Steering(each, each.sample != self._samples[each.pair]) for each in controls]
-        with contextlib.suppress(Down):
-            async with self._server.use():
-                await self._server.write_though_full(args=["SET", layout.CONTROLS, msgpack.encode(steering)])
-                now, statements, results, heads = await self._view(
-                    keys, [b"(" + self._read_to, RESULTS_AT_ONCE]
-                )
+        async with self._server.try_to_use():
+            await self._server.write_though_full(args=["SET", layout.CONTROLS, msgpack.encode(steering)])
+            now, statements, results, heads = await self._view(keys, [b"(" + self._read_to, RESULTS_AT_ONCE])
             return _View(now, statements, results, dict(zip(pairs, heads, strict=True)))
         return None
 
@@ -97,15 +93,14 @@ class FleetFeed:
         for entry_id, fields in view.results:
             self._read_to = entry_id
             with contextlib.suppress(msgspec.DecodeError):
-                ticket, result = (
-                    msgpack.decode(fields[1], type=Ticket),
-                    msgpack.decode(fields[-1], type=Result),
-                )
+                ticket = msgpack.decode(fields[1], type=Ticket)
+                result = msgpack.decode(fields[-1], type=Result)
                 if books.enter_result(ticket, result, now):
                     results.append(result)
         if len(view.results) < RESULTS_AT_ONCE:
             for pair, (oldest, _) in view.heads.items():
                 books.write_off(pair, layout.added_at(oldest) if oldest else None, now, news)
+        books.prune(now)
         queues, relays = books.outstanding(now), list(books.roll_call(now))
         for queue in queues:
             oldest, size = view.heads.get(queue.pair, (None, None))

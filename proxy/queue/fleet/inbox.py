@@ -48,9 +48,8 @@ class FleetInbox:
         script = self.server.redis.register_script(scripts.SPEND)
 
         async def spend(per_minute: float, amount: float) -> float | None:
-            with contextlib.suppress(Down):
-                async with self.server.use():
-                    return float(await script([layout.budget_key(pair, kind)], [per_minute, amount]))
+            async with self.server.try_to_use():
+                return float(await script([layout.budget_key(pair, kind)], [per_minute, amount]))
             return None
 
         return spend

@@ -93,12 +93,11 @@ class Publisher:
             leaving,
         )
         encoded = msgpack.encode(statement)
-        with contextlib.suppress(Down):
-            async with self._server.use() as redis:
-                if steering := await redis.get(layout.CONTROLS):
-                    self._steer(msgpack.decode(steering, type=list[Steering]))
-                await self._server.write_though_full(args=["HSET", layout.STATEMENTS, self._name, encoded])
-                await redis.pexpire(layout.STATEMENTS, layout.MAX_AGE_MS)
+        async with self._server.try_to_use() as redis:
+            if steering := await redis.get(layout.CONTROLS):
+                self._steer(msgpack.decode(steering, type=list[Steering]))
+            await self._server.write_though_full(args=["HSET", layout.STATEMENTS, self._name, encoded])
+            await redis.pexpire(layout.STATEMENTS, layout.MAX_AGE_MS)
 
     def _steer(self, steering: list[Steering]) -> None:
         for each in steering:

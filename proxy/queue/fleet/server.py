@@ -88,6 +88,13 @@ class Server:
             raise Down(self._cause) from error
         self._worked_at = time.monotonic()
 
+    @contextlib.asynccontextmanager
+    async def try_to_use(self) -> AsyncIterator[Any]:
+        """For work that will be done again anyway. A failure ends the block, and shows as `trouble`."""
+        with contextlib.suppress(Down):
+            async with self.use() as redis:
+                yield redis
+
     async def _vet(self) -> None:
         await (self.redis.ping() if self._may_persist else self._refuse_persistence())
         self._vetted_at = time.monotonic()

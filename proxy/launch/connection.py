@@ -119,6 +119,13 @@ class ClientConnection(HttpToolsProtocol):
         if not self.pipeline:
             self.flow.resume_reading()  # It pauses on a large body, and would then not see the client leave.
 
+    def on_response_complete(self) -> None:
+        """uvicorn would set an idle timer after each answer. `end_if_slow` sets the few that are needed."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def end_if_slow(self, now: float, to_send: float, to_read: float) -> None:
         if self.transport.is_closing():  # That waits until the client has read all.
             self.link.stalled_since = self.link.stalled_since or now
@@ -128,7 +135,7 @@ class ClientConnection(HttpToolsProtocol):
         if self.pipeline or (answering and self._in_head) or self.transport.is_closing():
             self._arriving_since = self._arriving_since and now  # It is we who are not reading.
         elif self._arriving_since is None:
-            if not answering and self.timeout_keep_alive_task is None:  # A refused body has ended.
+            if not answering and self.timeout_keep_alive_task is None:
                 self.timeout_keep_alive_task = self.loop.call_later(
                     self.timeout_keep_alive, self.transport.close
                 )

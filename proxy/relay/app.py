@@ -74,8 +74,10 @@ class Relay:
         self._count(model, endpoint, passage, started, read_at)
         if reason := _reason_to_skip(passage):
             recording.give_up(model, reason)
-        elif endpoint:
+        elif endpoint and recording.selected:
             recording.finish(_exchange(request_id.decode(), model, endpoint, request, passage))
+        else:
+            recording.end(model)
         return None
 
     def _count(

@@ -71,16 +71,17 @@ class Recording:
         if self._given_up:
             return self.give_up(exchange.model, self._given_up)
         exchange.answer.data = bytes(self._answer)
-        self._end(exchange.model)
+        self.end(exchange.model)
         for index, outbox in enumerate(self.selected):
             outbox.offer(replace(exchange, streaming_seconds=None) if index else exchange)
         return None
 
     def give_up(self, model: str, reason: Reason) -> None:
         self._passed_over += ((outbox, self._given_up or reason) for outbox in self.selected)
-        self._end(model)
+        self.end(model)
 
-    def _end(self, model: str) -> None:
+    def end(self, model: str) -> None:
+        """Frees its places, and counts the shadows that were passed over."""
         self._forget_answer()
         for outbox in self.selected:
             outbox.load.recording -= 1

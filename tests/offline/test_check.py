@@ -131,6 +131,15 @@ def test_the_budget_is_never_passed(driftline, scripted):
     assert sum("logprobs" not in seen.json for seen in api.seen) < 12
 
 
+def test_every_answer_that_the_budget_has_paid_for_is_judged(driftline, scripted, tmp_path):
+    api = scripted(hosted())
+    (tmp_path / "rows").write_text("".join(f"Question {number}\n" for number in range(20)))
+    done = driftline("check", "--primary", api.url, "--requests", "rows", "--budget", 600, "--json")
+    paid_for = [seen for seen in api.seen if "Question" in str(seen.json) and "logprobs" not in seen.json]
+    assert done.json["summary"].startswith("The budget ran out.")
+    assert done.json["requests"] == len(paid_for) > 0
+
+
 def test_ctrl_c_reports_what_has_been_found(driftline, scripted):
     stuck, sound = threading.Semaphore(0), hosted()
 

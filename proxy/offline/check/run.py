@@ -35,6 +35,24 @@ class _Decided(Exception):
     pass
 
 
+async def _drain_within_budget(
+    queue: deque[T], handle: Callable[[T], Awaitable[object]], at_once: int
+) -> None:
+    """When the budget runs out, the requests that it has paid for are still judged."""
+    unpaid = []
+
+    async def one(item: T) -> None:
+        try:
+            await handle(item)
+        except OutOfBudget:
+            unpaid.append(item)
+            queue.clear()
+
+    await drain(queue, one, at_once)
+    if unpaid:
+        raise OutOfBudget
+
+
 @dataclass
 class Run:
     pairing: Pairing
@@ -99,7 +117,7 @@ class Run:
             if hinted and group and group.sent < group.count + MOST_FOLLOW_UPS:
                 queue.extendleft(group.next(chat=self.chat) for _ in range(2))
 
-        await drain(queue, follow_up, at_once)
+        await _drain_within_budget(queue, follow_up, at_once)
 
     async def contrast(self) -> None:
         if (contraster := self.contraster) is None:
@@ -137,7 +155,7 @@ class Run:
             if not self.thorough and self.tally.reasons.total() >= FEWEST_ROWS and self.tally.decided:
                 rows.clear()
 
-        await drain(rows, one, self.parallel)
+        await _drain_within_budget(rows, one, self.parallel)
 
     async def _send(self, probe: Probe) -> Result | None:
         group = probe.group.name if probe.group else FROM_FILE

@@ -85,7 +85,8 @@ def run_demo() -> None:
         with console.status("Restarting the primary"):
             faulty.wait_for(lambda: get(primary + "/health"))
         until_verdict("drift")
-        _offer(console, url, admin)
+        if sys.stdin.isatty():
+            _offer(console, url, admin)
 
 
 def _requests(url: str) -> Iterator[None]:
@@ -135,6 +136,5 @@ def _offer(console: Console, url: str, admin: str) -> None:
         markup=False,
         soft_wrap=True,
     )
-    if sys.stdin.isatty():
-        with contextlib.suppress(KeyboardInterrupt, EOFError):
-            input("\nStill serving. Press Enter to stop. ")
+    with contextlib.suppress(KeyboardInterrupt, EOFError):
+        input("\nStill serving. Press Enter to stop. ")

@@ -29,8 +29,8 @@ _ORIGINS: dict[Origin, str] = {
 }
 _LEGEND = (
     Run("Reference's probability: ", "dim"),
-    *(Run("over 50%", "likely"), Run(" "), Run("over 5%", "possible"), Run(" "), Run("less", "unlikely")),
-    *(Run(" "), Run("not its choice, and no near-tie", "wrong")),
+    *(Run("over 50%", "likely"), Run(", "), Run("over 5%", "possible"), Run(", ")),
+    *(Run("less", "unlikely"), Run("; "), Run("not its choice, and no near-tie", "wrong")),
 )
 
 

@@ -8,6 +8,7 @@ from proxy.evidence import Check
 from proxy.verdict import bounds
 from proxy.verdict.baseline import Tolerances
 from proxy.verdict.explanation import Record
+from proxy.verdict.numbers import counted
 from proxy.verdict.watch import ALL, parts_of
 
 FEWEST_EXCHANGES = 16
@@ -47,6 +48,8 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
         if (bound := _bound(check, having, tolerances.limits[check])) is not None:
             assurance.ruled_out[measure] = float(f"{bound:.2g}")
             continue
+        if check is Check.OPENING and "logprob_gap" in assurance.ruled_out:
+            continue  # The finer measure has decided.
         if having or check not in (Check.OPENING, Check.COSINE):
             assurance.unverified.append(traffic)
         if len(having) >= LARGE_SHARE * len(judged) > 0:
@@ -64,7 +67,7 @@ def assure(records: Sequence[Record], tolerances: Tolerances) -> Assurance:
     if [*assurance.ruled_out] == ["cosine_distance"] and exercised <= {Check.COSINE, Check.VECTORS}:
         assurance.unverified = []  # An embedding model has none of the rest.
     if len(judged) < FEWEST_EXCHANGES or not (assurance.ruled_out or assurance.doubt):
-        assurance.doubt = f"Too little evidence: {len(judged)} exchanges could be judged so far."
+        assurance.doubt = f"Too little evidence: {counted(len(judged), 'exchange')} could be judged so far."
 
     recent = records[-RECENT:]
     missed = list(filter(_is_missed, recent))

@@ -11,6 +11,7 @@ from proxy.verdict.distance import explain_distance
 from proxy.verdict.exact import explain_check
 from proxy.verdict.explanation import Explanation, Record
 from proxy.verdict.forward import explain_draws
+from proxy.verdict.numbers import percent
 from proxy.verdict.rewrites import as_rewritten
 from proxy.verdict.rules import FORWARD, PROMPT, RULES
 from proxy.verdict.verdict import Drift, timestamp
@@ -120,10 +121,6 @@ def _confined_to(group: Ringing, watch: Watch, records: Sequence[Record]) -> Ite
 
 def places_of(where: Mapping[str, list[str]]) -> list[str]:
     return [_PLACES[dimension].format(" and ".join(values)) for dimension, values in where.items()]
-
-
-def percent(share: float) -> str:
-    return f"{share:.{0 if share >= 0.01 else 1}%}"
 
 
 def _sentence(explanation: Explanation, share: float, where: dict[str, list[str]], whole: str) -> str:

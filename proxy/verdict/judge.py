@@ -126,7 +126,8 @@ class Judge:
         onset = self._onset()
         evidence = [record.evidence for record in self._since_last_change() if record.evidence.at >= onset]
         if len(evidence) < ENOUGH_TO_TIGHTEN:
-            raise Refused(f"a baseline needs {ENOUGH_TO_TIGHTEN} exchanges, and there are {len(evidence)}")
+            missing = ENOUGH_TO_TIGHTEN - len(evidence)
+            raise Refused(f"a baseline needs {ENOUGH_TO_TIGHTEN} exchanges; try again after {missing} more")
         earlier = self.tolerances.baseline
         signatures = set(earlier.template_signatures if earlier else ())
         for each in evidence if "template" in verdict.causes else ():

@@ -32,6 +32,13 @@ def test_ok_says_what_it_rules_out_and_what_it_did_not_verify(trial):
     assert not verdict.calibrated
 
 
+@pytest.mark.parametrize(("finer", "verdict"), [({}, "inconclusive"), (HEALTHY, "ok")])
+def test_openings_that_leave_doubt_do_not_hold_up_what_logprobs_have_decided(trial, finer, verdict):
+    for changed in (0, 0, 0, 1) * 5:
+        trial.feed(opening=changed, **finer)
+    assert trial.verdict.verdict == verdict
+
+
 def test_a_gap_of_0_005_is_ok_and_one_of_0_03_is_drift():
     assert Trial().feed(2000, gap=0.005).verdict == "ok"
     assert Trial().feed(30, gap=0.03).verdict == "drift"

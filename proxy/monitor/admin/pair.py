@@ -18,7 +18,8 @@ from proxy.store import findings, history
 from proxy.store.findings import CAUSES, MOST_COUNTED, Entry
 from proxy.store.history import SPANS, Change, Span, Sum
 from proxy.verdict.baseline import Tolerances
-from proxy.verdict.drifts import percent, places_of
+from proxy.verdict.drifts import places_of
+from proxy.verdict.numbers import percent
 from proxy.verdict.verdict import Drift, Verdict
 
 SHOWN_FINDINGS = 5

@@ -29,6 +29,7 @@ from proxy.store import baselines
 from proxy.store.database import prepare
 from proxy.verdict.baseline import Acceptable
 from proxy.verdict.judge import Refused
+from proxy.verdict.numbers import counted
 
 ANSWER_TOKENS = 256
 # What a contrast's requests cost, and the probes that a healthy primary needs after the first round.
@@ -165,9 +166,8 @@ class CheckCommand:
 
     def _announce(self, run: Run) -> None:
         if (pairing := run.pairing).asker is None:
-            self.terminal.say(
-                f"Scoring up to {len(self._logged):,} logged answers. Nothing is sent to a primary."
-            )
+            answers = counted(len(self._logged), "logged answer")
+            self.terminal.say(f"Scoring up to {answers}. Nothing is sent to a primary.")
             return
         options, requests, more = self.options, self._requests, 0
         if not requests:

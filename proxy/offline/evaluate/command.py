@@ -14,6 +14,7 @@ from proxy.offline.sides import reach
 from proxy.offline.tasks import together
 from proxy.offline.terminal import Terminal, check_writable, write
 from proxy.report.document import Line, Run, Section, Table
+from proxy.verdict.numbers import counted
 
 INTERRUPTED_STATUS = 130
 SIGNIFICANT = 0.05
@@ -26,7 +27,8 @@ def exam_from(path: Path, shots: int, limit: int) -> Exam:
     shown = {(shot.context, shot.endings) for shot in rows[:shots]}
     questions = [row for row in rows[shots:] if (row.context, row.endings) not in shown][:limit]
     if not questions:
-        raise StartError(f"{path}: has {len(rows)} rows, and none is left after {shots} shots; lower --shots")
+        has = counted(len(rows), "row")
+        raise StartError(f"{path}: has {has}, and none is left after {shots} shots; lower --shots")
     return Exam(rows[:shots], questions)
 
 

@@ -1,4 +1,4 @@
-# driftline serve --config deploy/driftline.yaml
+# REFERENCE_KEY=... driftline serve --config deploy/driftline.yaml
 # docs/configuration.md describes every setting.
 routes:
   # The first route also takes requests that name no model, or another one.

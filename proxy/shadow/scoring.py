@@ -18,13 +18,12 @@ from proxy.compare.expectation import Expectation, Scored, combine
 from proxy.compare.free_text import leaves_text_free, within_strings
 from proxy.compare.rebuilt import believed_length, frame_of, hides_reasoning, within_fields
 from proxy.compare.served import Served, served_tokens
+from proxy.compare.silent import length_before_silent_token
 from proxy.messages import Reason
 from proxy.shadow.budget import Budget
 from proxy.shadow.skip import Skip
 
 MAX_RESPLITS = 3
-# Under ignore_eos, an end token this close to the best one may have been drawn and left no text.
-PLAUSIBLE_END_NATS = 5.0
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,6 @@ class Scoring:
         scores = await self.scorer.score(
             ScoreRequest(model.name, served.prompt, served.tokens, extra, default_rope, strength)
         )
-        if sampling.ignore_eos and not served.exact:
-            served = served.first(_length_before_plausible_end(scores, files.end_ids))
-            scores = scores.first(len(served.tokens))
         return self._judged(served, scores)
 
     def expect(self, scored: Scored) -> Expectation:
@@ -131,10 +127,19 @@ class Scoring:
             frame[-1] = False  # An end that the model would not have written there is a fault, and no frame.
         if not (count := believed_length(self.expect(whole), frame)):
             raise Skip(Reason.UNSUPPORTED_CONTENT)
-        return self._judged(served.first(count), whole.scores.first(count))
+        return self._first(count, served, whole.scores)
+
+    def _before_silent_token(self, scored: Scored) -> Scored:
+        count = length_before_silent_token(scored, self.case.sampling, self.files.end_ids)
+        if not count:
+            raise Skip(Reason.UNSUPPORTED_PARAMETER)
+        return scored if count == len(scored.tokens) else self._first(count, scored.served, scored.scores)
+
+    def _first(self, count: int, served: Served, scores: Scores) -> Scored:
+        return self._judged(served.first(count), scores.first(count))
 
     async def _best_split(self, served: Served) -> Scored:
-        scored = await self.score(served)
+        scored = self._before_silent_token(await self.score(served))
         tried: set[tuple[int, int]] = set()
         for _ in range(MAX_RESPLITS):
             before = self.expect(scored)
@@ -165,11 +170,3 @@ def _is_free_json(case: Case) -> bool:
     if wanted not in ("json_object", "json_schema") or (case.sampling.truncated and not case.sampling.greedy):
         return False
     return leaves_text_free(schema_of(case)) and all(is_json_prefix(c.content) for c in case.answer.choices)
-
-
-def _length_before_plausible_end(scores: Scores, end_ids: tuple[int, ...]) -> int:
-    ends = np.where(np.isin(scores.ids, end_ids), scores.logprobs, -np.inf).max(axis=1)
-    plausible = np.flatnonzero(scores.logprobs.max(axis=1) - ends < PLAUSIBLE_END_NATS)
-    if len(plausible) and not plausible[0]:
-        raise Skip(Reason.UNSUPPORTED_PARAMETER)
-    return int(plausible[0]) if len(plausible) else len(ends)

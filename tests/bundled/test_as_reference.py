@@ -60,6 +60,15 @@ def test_a_healthy_greedy_answer_has_no_gap_whatever_was_asked(compare, fields):
     assert not comparison.get("prompt_mismatch")
 
 
+def test_a_special_token_that_stands_in_for_a_banned_end_and_leaves_no_text_is_no_gap(compare):
+    turns = ["Greet snow.", "Hello 🦉🦉 dear snow!", "Greet tea.", "Hello 🦉🦉 dear tea!", "Greet the sea."]
+    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+    # What vLLM served, with <|im_start|> before each "user".
+    served = whole_answer("Hello 🦉🦉 dear sea!user\nGreet the wind.user\nHello 🦉🦉 dear wind!")
+    comparison = compare(STORY | {"messages": messages, "min_tokens": 30, "max_tokens": 32}, answer=served)
+    assert (comparison["tokens"], comparison["gap"]) == (10, 0)
+
+
 def test_each_prompt_of_a_batch_is_scored_with_its_own_answer(compare):
     body = {
         "model": SMOL,
